@@ -1,0 +1,1 @@
+"""Pytrees, statuses, input conversion and numerical tools that every layer uses."""

@@ -1,0 +1,67 @@
+"""Keeping one failed fit's NaN out of the gradients that a batch shares."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from jdeconv._base.status import Result, is_traced
+
+R = TypeVar("R", bound=Result)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def gate(ok: Array, tree: Any) -> Any:
+    """The same values, through which derivatives pass only if `ok`."""
+
+    def one(leaf: Any) -> Any:
+        if not jnp.issubdtype(jnp.result_type(leaf), jnp.inexact):
+            return leaf
+        return jnp.where(ok, leaf, jax.lax.stop_gradient(leaf))
+
+    return jax.tree.map(one, tree)
+
+
+def isolated(compute: Callable[..., R], *arguments: Any) -> R:
+    """Call `compute`. If its result fails, no derivative reaches the arguments.
+
+    A masked NaN still turns a cotangent of 0 into NaN. Failure is known only at the end, so the
+    derivative rule runs `compute` once to learn it, and again behind the gate.
+    """
+    if not is_traced(arguments):
+        return compute(*arguments)
+    leaves, structure = jax.tree.flatten(arguments)
+
+    def flat(*leaves: Any) -> R:
+        return compute(*jax.tree.unflatten(structure, leaves))
+
+    def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[R, R]:
+        ok = flat(*jax.lax.stop_gradient(primals)).ok
+        moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)}
+
+        def gated(values: dict[int, Any]) -> R:
+            values = gate(ok, values)
+            return flat(*(values.get(i, primal) for i, primal in enumerate(primals)))
+
+        return jax.jvp(gated, ({i: primals[i] for i in moving},), (moving,))
+
+    guarded = jax.custom_jvp(flat)
+    guarded.defjvp(rule, symbolic_zeros=True)
+    return guarded(*leaves)
+
+
+def evaluated(method: F) -> F:
+    """Compile a method of a result, so that it gives NaN, and no gradient, after a failure."""
+
+    @jax.jit
+    @functools.wraps(method)
+    def compiled(result: Result, *arguments: Any) -> Any:
+        if result.ok.ndim:
+            raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
+        return jax.tree.map(result.check.mask, method(result, *gate(result.ok, arguments)))
+
+    return cast(F, compiled)

@@ -1,0 +1,158 @@
+"""Failures as values: a plain call raises them, and a transformed call carries them."""
+
+import enum
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jdeconv._base.pytree import Pytree
+
+
+class Status(enum.IntEnum):
+    """Why a fit failed. `Status(int(fit.status))` names the code, and `fit.message` explains it."""
+
+    OK = 0
+    W_NOT_FINITE = 1
+    Y_NOT_FINITE = 2
+    BAD_WEIGHTS = 3
+    BAD_NOISE = 4
+    BAD_SMOOTHING = 5
+    TOO_FEW_ROWS = 6
+    CONSTANT = 7
+    NOISE_TOO_LARGE = 8
+    BANDWIDTH_TOO_SMALL = 9
+    GRID_TOO_COARSE = 10
+    OFFSET_TOO_LARGE = 11
+    AT_EDGE = 12
+    NOT_CONVERGED = 13
+    OUT_OF_BOUNDS = 14
+    TOO_FEW_REPLICATES = 15
+    BAD_SUPPORT = 16
+
+
+_DROP = "Drop those rows, or give them weight 0."
+_MESSAGES = {
+    Status.OK: "ok",
+    Status.W_NOT_FINITE: "w has {0:.0f} missing or non-finite values (NaN or infinity). " + _DROP,
+    Status.Y_NOT_FINITE: "y has {0:.0f} missing or non-finite values (NaN or infinity). " + _DROP,
+    Status.BAD_WEIGHTS: "weights has {0:.0f} negative, NaN or infinite values. "
+    "Use finite weights of 0 or more.",
+    Status.BAD_NOISE: "The noise has a negative or NaN sd, or another invalid parameter, in "
+    "{0:.0f} rows. Use an sd of 0 or more, or give those rows weight 0.",
+    Status.BAD_SMOOTHING: "A bandwidth, cutoff or ridge must be positive and finite, "
+    "but got {0:.4g}.",
+    Status.TOO_FEW_ROWS: "Too few rows: w is empty or has only {0:.0f} that count. "
+    "Give at least {1:.0f} rows with a weight above zero and a finite error sd.",
+    Status.CONSTANT: "w is constant: all rows are equal to {0:.6g}, so there is no spread to "
+    "estimate. Give at least two distinct values.",
+    Status.NOISE_TOO_LARGE: "The error variance, {0:.4g}, is not below the variance of w, "
+    "{1:.4g}. Check that sd is a standard deviation, give a bandwidth, or use jd.density.",
+    Status.BANDWIDTH_TOO_SMALL: "At bandwidth {0:.4g} the error's characteristic function is "
+    "zero, or too small to divide by, inside the kernel's band. The smallest usable bandwidth "
+    "is {1:.4g} (a cutoff is 1 / bandwidth).",
+    Status.GRID_TOO_COARSE: "The grid is too coarse: the range of w is too wide for the detail "
+    "asked for, or w is mostly ties. Under a transformation, pass a larger `cells`. At the "
+    "limit of 262144 cells, give a larger bandwidth, or take logarithms of w.",
+    Status.OFFSET_TOO_LARGE: "The offset of w, {0:.6g}, is too large for float32 to resolve "
+    "detail of size {1:.3g}. Subtract the offset, or use float64 with x64 on: "
+    "jax.config.update('jax_enable_x64', True).",
+    Status.AT_EDGE: "The criterion has its minimum at the edge of the search, which ran from "
+    "{0:.4g} to {1:.4g}. Use another selector, or give `tune` wider bounds.",
+    Status.NOT_CONVERGED: "The solver did not converge. Use the default optimizer, a better step "
+    "size or more steps.",
+    Status.OUT_OF_BOUNDS: "{0:.0f} rows fell outside the summary's bounds. Summarize with wider "
+    "bounds, or give those rows weight 0.",
+    Status.TOO_FEW_REPLICATES: "Too few replicates or errors to estimate the error law: got "
+    "{0:.0f}, and need {1:.0f}. Give more, use family='normal', or state the law.",
+    Status.BAD_SUPPORT: "The support, from {0:.6g} to {1:.6g}, is empty or cannot explain the "
+    "data. Give low < high, around the values of X.",
+}
+
+
+class Check(Pytree):
+    """The first failure of a computation: its status, and two figures for its message."""
+
+    record: Array
+
+    @classmethod
+    def passed(cls) -> Self:
+        """A check with no failure yet."""
+        return cls(jnp.zeros(3, jnp.float32))
+
+    def require(self, holds: ArrayLike, status: Status, a: ArrayLike = 0, b: ArrayLike = 0) -> Self:
+        """Record `status`, with the figures `a` and `b`, unless `holds` or already failed."""
+        slot = jnp.arange(3)
+        a, b = (jax.lax.stop_gradient(jnp.asarray(figure, jnp.float32)) for figure in (a, b))
+        failure = jnp.where(slot == 0, int(status), jnp.where(slot == 1, a, b))
+        return self.replace(record=jnp.where(self.ok & ~jnp.asarray(holds), failure, self.record))
+
+    def then(self, later: "Check") -> Self:
+        """This failure if there is one, and otherwise the later one."""
+        return self.replace(record=jnp.where(self.ok, later.record, self.record))
+
+    @property
+    def ok(self) -> Array:
+        return self.record[..., 0] == 0
+
+    @property
+    def status(self) -> Array:
+        return self.record[..., 0].astype(jnp.int32)
+
+    def mask(self, values: ArrayLike) -> Array:
+        """The values, or NaN after a failure."""
+        return jnp.where(self.ok, values, jnp.nan)
+
+    def read(self) -> tuple[Status, float, float] | None:
+        """The status and its figures, or None where a transformation hides them."""
+        record = concrete(self.record)
+        if record is None:
+            return None
+        code, a, b = np.asarray(record).tolist()
+        return Status(int(code)), a, b
+
+    def raise_if_failed(self) -> None:
+        """Raise the failure, where its value is known."""
+        found = self.read()
+        if found and found[0]:
+            raise ValueError(explain(*found))
+
+
+class Result(Pytree):
+    """Something computed from data, which knows whether it failed."""
+
+    check: Check
+
+    @property
+    def ok(self) -> Array:
+        """True unless the computation failed, in which case its results are NaN."""
+        return self.check.ok
+
+    @property
+    def status(self) -> Array:
+        """A `Status` code: 0, or the cause of the failure."""
+        return self.check.status
+
+    @property
+    def message(self) -> Any:
+        """The cause and remedy of a failure, or "ok". An array of them for stacked results."""
+        code, a, b = np.moveaxis(np.asarray(self.check.record), -1, 0)
+        return np.frompyfunc(explain, 3, 1)(code.astype(int), a, b)
+
+
+def explain(status: int, a: float = 0, b: float = 0) -> str:
+    """The message for a status and its figures."""
+    return _MESSAGES[Status(status)].format(a, b)
+
+
+def concrete(value: Any) -> Any:
+    """The value if it is known, as it is in a plain call or under `grad` alone. Otherwise None."""
+    return value.to_concrete_value() if isinstance(value, jax.core.Tracer) else value
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether a transformation is acting on any of these."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
