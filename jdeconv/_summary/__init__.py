@@ -1,0 +1,1 @@
+"""From rows to a fixed-size summary, and its Fourier transforms."""

@@ -1,0 +1,130 @@
+"""Running an estimator on a grid that is fine enough for the data."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+
+from jdeconv._base.isolation import isolated
+from jdeconv._base.numerics import is_double, power_of_two
+from jdeconv._base.status import Result, Status, concrete, is_traced
+from jdeconv._laws.kernels import BandLimited, Kernel
+from jdeconv._summary.grid import Resolution
+from jdeconv._summary.sample import CHUNK, Sample, make_sample
+from jdeconv._summary.summary import Summary, summarise
+from jdeconv._summary.survey import Layout, find_islands, islands_if_stretched, survey
+
+R = TypeVar("R", bound=Result)
+
+MOST_CELLS = 2**18
+MOST_ENTRIES = 2**24
+# Up to here, a finer grid is cheaper than the sort that finds gaps to shorten.
+_CELLS_BEFORE_ISLANDS = 2**14
+_DEFAULT_KERNEL = BandLimited()
+
+
+def data_of(w: Any, noise: Any, weights: Any) -> Sample | Summary:
+    """The data of an estimator that takes either rows or their summary."""
+    if not isinstance(w, Summary):
+        return make_sample(w, noise, weights)
+    if noise is not None or weights is not None:
+        raise TypeError("A summary already holds its noise and weights. Pass it alone.")
+    return w
+
+
+def fit(
+    estimate: Callable[..., R],
+    data: Sample | Summary,
+    *options: Any,
+    cells: int | None = None,
+    kernel: Kernel = _DEFAULT_KERNEL,
+    detail: float = 1,
+) -> R:
+    """`estimate(summary, *options)`, which must be jitted, with every failure dealt with.
+
+    Where values are known, the grid is refined for as long as the estimate finds it too coarse,
+    and a plain call raises any other failure. Under `jit` or `vmap` the grid has `cells` cells, or
+    a number that suits the rows, the `kernel` and the `detail` wanted.
+    """
+    if isinstance(data, Summary):
+        result = isolated(estimate, data, *options)
+    else:
+        result = _on_grids(estimate, data, options, cells, kernel, detail * kernel.support)
+    if not is_traced(data, options):
+        result.check.raise_if_failed()
+    return result
+
+
+def _on_grids(
+    estimate: Callable[..., R],
+    sample: Sample,
+    options: tuple[Any, ...],
+    cells: int | None,
+    kernel: Kernel,
+    detail: float,
+) -> R:
+    if cells is not None and not 64 <= operator.index(cells) <= MOST_CELLS:
+        raise ValueError(f"cells must be between 64 and the limit of {MOST_CELLS}, not {cells}.")
+    whole = layout = survey(sample)
+    blind = any(concrete(leaf) is None for leaf in jax.tree.leaves((whole.gap, sample, options)))
+    double = is_double(sample.dtype)
+    cells = power_of_two(cells or detail * _first_cells(sample, blind))
+    levels = (64 if blind else 32) * (1 + double) if sample.per_row else 1
+    # A shortened gap must outlast the kernel's tail, to the precision at hand.
+    room = 96.0 if kernel.rings or double else 12.0
+    if blind:
+        layout = islands_if_stretched(sample, whole, 4, room, cells / detail)
+
+    for tries in itertools.count(1):
+        attempt = functools.partial(_attempt, estimate, _resolution(sample, cells, levels))
+        result = isolated(attempt, sample, layout, *options)
+        found = None if blind else result.check.read()
+        if found is None or found[0] != Status.GRID_TOO_COARSE:
+            break
+        (_, needed, gap), split, before = found, layout is not whole, (cells, levels)
+        if needed == 0:
+            levels = 160 * (1 + double)
+        elif gap > float(concrete(layout.gap)) or (not split and needed > _CELLS_BEFORE_ISLANDS):
+            # A gap asked for by an estimate that could not see the bulk is no guide.
+            layout, scale = find_islands(sample, whole, 256, room, 2 * gap if split else 0.0)
+            needed = 8 * detail * float(concrete(layout.length) / concrete(scale))
+            cells, before = power_of_two(min(max(1024, needed), MOST_CELLS)), (0, 0)
+        elif needed < math.inf or tries < 3:
+            wanted = 1.2 * needed if needed < math.inf else 8 * cells
+            cells = power_of_two(min(wanted, MOST_CELLS))
+        if (cells, levels) == before or cells * levels > MOST_ENTRIES or tries == 8:
+            break
+    return result
+
+
+def _attempt(
+    estimate: Callable[..., R],
+    resolution: Resolution,
+    sample: Sample,
+    layout: Layout,
+    *options: Any,
+) -> R:
+    return estimate(summarise(sample, layout, resolution), *options)
+
+
+def _first_cells(sample: Sample, blind: bool) -> int:
+    """Enough for most data. With no second try, enough for skewed and heavy-tailed data too."""
+    rows = len(sample.w)
+    if not blind:
+        return 256 if rows <= 1024 else 1024
+    # Known data is summarised once, however many bandwidths are mapped over.
+    if rows <= 256 and is_traced(sample.w):
+        return 256
+    return 1024 if rows <= 4096 else 4096 if rows <= 65536 else 16384
+
+
+def _resolution(sample: Sample, cells: int, levels: int) -> Resolution:
+    if is_double(sample.dtype):
+        return Resolution(cells, levels, order=8, refine=3)
+    if len(sample.w) > max(2 * CHUNK, 4 * cells * levels):
+        return Resolution(cells, levels, order=4, refine=3)
+    return Resolution(cells, levels, order=8, refine=1)

@@ -1,0 +1,213 @@
+"""The rows of a data set, checked for type and shape, and visited in chunks."""
+
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jdeconv._base.columns import column, working_dtype
+from jdeconv._base.numerics import power_of_two
+from jdeconv._base.pytree import Pytree
+from jdeconv._base.status import Status, explain
+from jdeconv._laws.noise import Noise
+
+T = TypeVar("T")
+
+#: Rows in a chunk. This many stay in cache, and float32 can add them up without drifting.
+CHUNK = 16384
+
+
+class Rows(Pytree):
+    """Some rows, as columns of one length. Padding has weight 0."""
+
+    w: Array
+    noise: Noise
+    weights: Array
+    y: Array | None
+
+    @property
+    def present(self) -> Array:
+        """Which rows carry information."""
+        return (self.weights != 0) & (self.noise.sd != jnp.inf)
+
+    def keep(self, kept: Array) -> Self:
+        """These rows, with all others set to 0 so that NaN in them reaches no sum or gradient."""
+
+        def cleared(values: Any) -> Any:
+            return values if values is None or values.ndim == 0 else jnp.where(kept, values, 0)
+
+        noise = self.noise.replace(sd=cleared(self.noise.sd))
+        return type(self)(cleared(self.w), noise, cleared(self.weights), cleared(self.y))
+
+    @property
+    def unbiased(self) -> Array:
+        """W less the mean of its error."""
+        return self.w if self.noise.symmetric else self.w - self.noise.mean
+
+
+class Sample(Pytree):
+    """All the rows, at the working precision.
+
+    Columns that arrive on the host are padded to one of a few lengths, so that a loop over
+    samples seldom compiles. `w` and `y` are then relative to offsets taken from their bulk, and
+    `weights` are in units of exp(log_unit), so that rounding to float32 loses nothing that matters.
+    """
+
+    w: Array
+    noise: Noise
+    weights: Array | None
+    y: Array | None
+    count: Any
+    offset: Any
+    y_offset: Any
+    log_unit: Any
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.w.dtype
+
+    @property
+    def per_row(self) -> bool:
+        """Whether each row has an error size of its own."""
+        return self.noise.sd.ndim > 0
+
+    def rows(self) -> Rows:
+        """Every row at once, padding included."""
+        return self._rows(self._columns(), 0)
+
+    def fold(
+        self,
+        visit: Callable[[Rows], T],
+        combine: Callable[[T, T], T] | None = None,
+        start: T | None = None,
+        chunk: int = CHUNK,
+    ) -> T:
+        """Visit the rows a chunk at a time, and add up the results, or `combine` them from `start`.
+
+        Memory does not grow with the number of rows, in reverse mode either.
+        """
+        if len(self.w) <= chunk:
+            return visit(self.rows())
+        combine = combine or (lambda a, b: jax.tree.map(jnp.add, a, b))
+        columns, firsts = self._chunks(chunk)
+
+        @jax.checkpoint
+        def step(total: T, piece: Any) -> tuple[T, None]:
+            return combine(total, visit(self._rows(*piece))), None
+
+        if start is None:
+            one = jax.tree.map(lambda values: values[0], columns)
+            start = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, self._rows(one, 0)))
+        return jax.lax.scan(step, start, (columns, firsts))[0]
+
+    def map(self, visit: Callable[[Rows], T], chunk: int = CHUNK) -> T:
+        """Compute something for each row, padding included, a chunk at a time."""
+        if len(self.w) <= chunk:
+            return visit(self.rows())
+        step = jax.checkpoint(lambda piece: visit(self._rows(*piece)))
+        pieces = jax.lax.map(step, self._chunks(chunk))
+        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: len(self.w)], pieces)
+
+    def _columns(self) -> tuple[Any, ...]:
+        return self.w, self.noise.sd if self.per_row else None, self.weights, self.y
+
+    def _chunks(self, chunk: int) -> tuple[Any, Array]:
+        def split(values: Array) -> Array:
+            return jnp.pad(values, (0, -len(values) % chunk)).reshape(-1, chunk)
+
+        return jax.tree.map(split, self._columns()), jnp.arange(0, len(self.w), chunk)
+
+    def _rows(self, columns: Any, first: Any) -> Rows:
+        w, sd, weights, y = columns
+        real = jnp.arange(len(w)) < self.count - first
+        weights = real.astype(w.dtype) if weights is None else jnp.where(real, weights, 0)
+        return Rows(w, self.noise if sd is None else self.noise.replace(sd=sd), weights, y)
+
+
+def make_sample(w: Any, noise: Noise, weights: Any = None, y: Any = None) -> Sample:
+    """Check the columns' types and shapes. Their values are checked when they are surveyed."""
+    if not isinstance(noise, Noise):
+        raise TypeError(
+            f"noise must be an error law such as jd.noise.Normal(sd=0.5), but got {noise!r}."
+        )
+    w = column(w, "w")
+    count, dtype = len(w), working_dtype(w)
+    if count == 0:
+        raise ValueError(explain(Status.TOO_FEW_ROWS, 0, 2))
+    sd = column(noise.sd, "sd", count) if np.ndim(noise.sd) else None
+    weights = None if weights is None else column(weights, "weights", count)
+    y = None if y is None else column(y, "y", count)
+
+    given = [w, sd, weights, y]
+    size = count if any(map(_stays_on_device, given)) else _padded_size(count)
+    offset, y_offset = _bulk(w, weights, dtype), _bulk(y, weights, dtype)
+    unit = _largest(weights)
+    w, y = (
+        _packed(w, size, dtype, np.subtract, offset),
+        _packed(y, size, dtype, np.subtract, y_offset),
+    )
+    weights, sd = (
+        _packed(weights, size, dtype, np.divide, unit),
+        _packed(sd, size, dtype, np.add, 0),
+    )
+
+    noise = jax.tree.map(lambda leaf: _cast(leaf, dtype), noise.replace(sd=None)).replace(
+        sd=_cast(noise.sd, dtype) if sd is None else sd
+    )
+    return Sample(w, noise, weights, y, np.int32(count), offset, y_offset, dtype.type(np.log(unit)))
+
+
+def _stays_on_device(values: Any) -> bool:
+    traced = isinstance(values, jax.core.Tracer)
+    return traced or (isinstance(values, jax.Array) and len(values) > 8 * CHUNK)
+
+
+def _on_host(values: Any) -> bool:
+    return values is not None and not _stays_on_device(values)
+
+
+def _padded_size(count: int) -> int:
+    size = max(256, power_of_two(count))
+    if size <= CHUNK:
+        return size if size.bit_length() % 2 else 2 * size
+    step = max(2 * CHUNK, size // 16)
+    return -(-count // step) * step
+
+
+def _bulk(values: Any, weights: Any, dtype: np.dtype) -> Any:
+    """A value near most of a column, if rounding the column would otherwise lose digits."""
+    if not _on_host(values) or values.dtype == dtype:
+        return dtype.type(0)
+    every = -(-len(values) // 15)
+    some = np.asarray(values)[::every]
+    if _on_host(weights):
+        present = np.asarray(weights)[::every] > 0
+        some = some[present] if present.any() else np.asarray(values)[[np.argmax(weights)]]
+    usable = sorted(value for value in some.tolist() if abs(value) < 1e38)
+    return dtype.type(usable[len(usable) // 2] if usable else 0)
+
+
+def _largest(weights: Any) -> float:
+    largest = float(np.max(np.asarray(weights))) if _on_host(weights) else 1.0
+    return largest if 0 < largest < np.inf else 1.0
+
+
+def _packed(values: Any, size: int, dtype: np.dtype, operation: np.ufunc, operand: Any) -> Any:
+    """`operation(values, operand)` as a new padded column, which JAX can use without a copy."""
+    if not _on_host(values):
+        return values if values is None else values.astype(dtype)
+    memory = np.empty(size + 16, dtype)
+    aligned = -memory.ctypes.data % 64 // dtype.itemsize
+    packed = memory[aligned : aligned + size]
+    with np.errstate(over="ignore", invalid="ignore"):
+        operation(np.asarray(values), np.float64(operand), out=packed[: len(values)])
+    packed[len(values) :] = 0
+    return packed
+
+
+def _cast(leaf: Any, dtype: np.dtype) -> Any:
+    leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+    return leaf.astype(dtype) if leaf.dtype.kind == "f" and leaf.dtype != dtype else leaf

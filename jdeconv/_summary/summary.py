@@ -1,0 +1,63 @@
+"""The one pass over the rows. After it, no cost depends on their number."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jdeconv._base.status import Result
+from jdeconv._laws.noise import Noise
+from jdeconv._summary.grid import Grid, Resolution
+from jdeconv._summary.sample import CHUNK, Rows, Sample
+from jdeconv._summary.survey import Layout
+
+
+class Summary(Result):
+    """The rows as combs on a grid: all that any estimator needs to know about them.
+
+    Weights are relative to the heaviest row's.
+    """
+
+    grid: Grid
+    #: The error law, with one sd for each level of the grid.
+    noise: Noise
+    #: Σ v, of shape (size, levels).
+    comb: Array
+    #: Σ v² for each level.
+    squares: Array
+    #: Σ v (y − the sample's y_offset), like `comb`, if there is a response.
+    response: Array | None
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.comb.dtype
+
+    @property
+    def effective_size(self) -> Array:
+        """(Σ v)² / Σ v²."""
+        return self.comb.sum() ** 2 / self.squares.sum()
+
+
+def counted(rows: Rows, layout: Layout) -> Rows:
+    """The rows as the summary counts them: absent ones cleared, and the heaviest of weight 1."""
+    rows = rows.keep(rows.present & (rows.noise.sd <= layout.sd_high))
+    return rows.replace(weights=rows.weights / layout.heaviest)
+
+
+@functools.partial(jax.jit, static_argnames="resolution")
+def summarise(sample: Sample, layout: Layout, resolution: Resolution) -> Summary:
+    """Spread the rows onto a grid over their layout."""
+    grid = Grid.over(layout, sample.offset, resolution)
+
+    def visit(rows: Rows) -> tuple[Array, Array, Array | None]:
+        rows = counted(rows, layout)
+        v = rows.weights
+        response = None if rows.y is None else grid.spread(rows, v * rows.y)
+        return grid.spread(rows, v), grid.tally(rows, v**2), response
+
+    # A chunk should outweigh the cost of clearing its comb.
+    chunk = min(8 * CHUNK, max(CHUNK, resolution.cells * resolution.levels // 2))
+    comb, squares, response = sample.fold(visit, chunk=chunk)
+    noise = sample.noise.replace(sd=grid.sizes if sample.per_row else sample.noise.sd[None])
+    return Summary(grid.checked(layout.check), grid, noise, comb, squares, response)
