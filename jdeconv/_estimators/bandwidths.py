@@ -1,0 +1,253 @@
+"""Criteria for the bandwidth of a deconvolution kernel density estimate.
+
+Each estimates the integrated squared error from ψ, the deconvolved characteristic function, and
+V, its variance. Integrals are (1/2π) ∫ dt. Inside a criterion, lengths are in cells.
+"""
+
+import math
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jdeconv._base.numerics import gauss_legendre, squared
+from jdeconv._base.status import Check
+from jdeconv._estimators.spread import Spread, spread
+from jdeconv._laws.kernels import BandLimited, Kernel
+from jdeconv._optim.roots import falling_root
+from jdeconv._optim.tune import Criterion
+from jdeconv._summary.spectrum import Spectrum, resolves
+from jdeconv._summary.summary import Summary
+
+
+class DensityCriterion(Criterion):
+    """A criterion that is computed in cells, and called in the data's units."""
+
+    spectrum: Spectrum
+    kernel: Kernel
+
+    #: The power of 1 / φ_U that φ_K must overcome.
+    power: ClassVar[int] = 1
+    constrained: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, summary: Summary, kernel: Kernel) -> Self:
+        """The criterion for these data."""
+        raise NotImplementedError
+
+    def error(self, h: Array) -> Array:
+        """The formula."""
+        raise NotImplementedError
+
+    def value(self, h: Array) -> Array:
+        return self.error(h / self.spectrum.step) / self.spectrum.step
+
+    def checked(self, h: Array) -> Check:
+        return self.spectrum.checked(
+            Check.passed(), self.kernel, h / self.spectrum.step, self.power
+        )
+
+    @classmethod
+    def _between(
+        cls, check: Check, spectrum: Spectrum, kernel: Kernel, low: Array, high: Array, *rest: Array
+    ) -> Self:
+        low = jnp.maximum(
+            jax.lax.stop_gradient(low), spectrum.smallest_bandwidth(kernel, cls.power)
+        )
+        high = jax.lax.stop_gradient(jnp.maximum(high, 4 * low))
+        return cls(check, (low * spectrum.step, high * spectrum.step), spectrum, kernel, *rest)
+
+
+class PlugIn(DensityCriterion):
+    """∫ φ_K² V + h⁴ μ₂² θ₂ / 4, with θ₂ = ∫ (f'')² from two pilots (Delaigle and Gijbels 2004)."""
+
+    log_roughness: Array
+    points: ClassVar[int] = 8
+
+    def error(self, h: Array) -> Array:
+        bias = jnp.exp(4 * jnp.log(h) + self.log_roughness) * _second_moment(self.kernel) ** 2 / 4
+        return _variance(self.spectrum, self.kernel, h) + bias
+
+    @classmethod
+    def of(cls, summary: Summary, kernel: Kernel) -> Self:
+        spectrum, scale = Spectrum.of(summary), spread(summary)
+        check, _, log_roughness = _pilots(spectrum, kernel, scale)
+        return cls._around(check, spectrum, kernel, scale, log_roughness)
+
+    def checked(self, h: Array) -> Check:
+        # The formula no longer looks at the data, so the grid sets no limit.
+        h = h / self.spectrum.step
+        return self.spectrum.divisible(Check.passed(), self.kernel, h)
+
+    @classmethod
+    def _around(
+        cls, check: Check, spectrum: Spectrum, kernel: Kernel, scale: Spread, log_roughness: Array
+    ) -> Self:
+        h = _error_free(spectrum, kernel, log_roughness)
+        high = 2 * h + kernel.support**0.5 * 2 * scale.noise
+        return cls._between(check, spectrum, kernel, 0.8 * h, high, log_roughness)
+
+
+class NormalReference(PlugIn):
+    """The plug-in criterion, with θ₂ taken from a normal law."""
+
+    @classmethod
+    def of(cls, summary: Summary, kernel: Kernel) -> Self:
+        scale = spread(summary)
+        log_roughness = _normal_roughness(2, scale.x)
+        return cls._around(scale.check, Spectrum.of(summary), kernel, scale, log_roughness)
+
+
+class CrossValidation(DensityCriterion):
+    """∫ φ_K² |ψ|² − 2 φ_K (|ψ|² − V) n / (n − 1) (Stefanski and Carroll 1990).
+
+    It has spurious minima at small bandwidths, so the answer is its largest local minimiser.
+    """
+
+    points: ClassVar[int] = 96
+    power: ClassVar[int] = 2
+    largest: ClassVar[bool] = True
+    constrained: ClassVar[bool] = False
+
+    def error(self, h: Array) -> Array:
+        spectrum, n = self.spectrum, self.spectrum.effective_size
+        t, weights = spectrum.rule(spectrum.band(self.kernel, h, self.power))
+        smoothing, power = self.kernel.profile(h * t), squared(spectrum.deconvolved(t))
+        unbiased = (power - spectrum.variance(t)) * n / (n - 1)
+        return jnp.sum(weights * smoothing * (smoothing * power - 2 * unbiased))
+
+    @classmethod
+    def of(cls, summary: Summary, kernel: Kernel) -> Self:
+        spectrum, scale = Spectrum.of(summary), spread(summary)
+        h = _typical(spectrum, kernel, scale)
+        return cls._between(scale.check, spectrum, kernel, h / 40, 10 * h)
+
+
+class Bootstrap(DensityCriterion):
+    """∫ φ_K² V + |ψ_g|² [(1 − φ_K)² − φ_K² / n] (Delaigle and Gijbels 2004).
+
+    This is the exact error if the truth were the pilot estimate ψ_g, so nothing is resampled.
+    """
+
+    pilot: Array
+    points: ClassVar[int] = 16
+
+    def error(self, h: Array) -> Array:
+        spectrum, kernel = self.spectrum, self.kernel
+        t, weights = spectrum.rule(spectrum.band(kernel, self.pilot))
+        truth = squared(kernel.profile(self.pilot * t) * spectrum.deconvolved(t))
+        smoothing = kernel.transform(h * t)
+        loss = (1 - smoothing) ** 2 - smoothing**2 / spectrum.effective_size
+        return _variance(spectrum, kernel, h) + jnp.sum(weights * truth * loss)
+
+    @classmethod
+    def of(cls, summary: Summary, kernel: Kernel) -> Self:
+        spectrum, scale = Spectrum.of(summary), spread(summary)
+        check, pilot, _ = _pilots(spectrum, kernel, scale)
+        return cls._between(check, spectrum, kernel, pilot / 16, 16 * pilot, pilot)
+
+    checked = PlugIn.checked
+
+
+class Penalized(DensityCriterion):
+    """−‖f̂‖² + κ ∫ V (1 + λ log(1 / |φ_U|)) for the sinc kernel (Comte, Rozenholc and Taupin 2006).
+
+    With κ = 2 and λ = 0 it would be unbiased, but where 1 / φ_U is large its noise would then win.
+    κ and λ come from `benchmarks/calibrate_penalty.py`.
+    """
+
+    constants: Array
+    points: ClassVar[int] = 96
+    power: ClassVar[int] = 2
+
+    def error(self, h: Array) -> Array:
+        spectrum, (kappa, slope) = self.spectrum, self.constants
+        t, weights = spectrum.rule(spectrum.band(self.kernel, h, self.power))
+        smoothing, variance = self.kernel.profile(h * t), spectrum.variance(t)
+        contrast = (smoothing - 2) * squared(spectrum.deconvolved(t))
+        penalty = kappa * variance * (1 + slope / 2 * jnp.log(variance * spectrum.effective_size))
+        return jnp.sum(weights * smoothing * (contrast + penalty))
+
+    @classmethod
+    def of(cls, summary: Summary, kernel: Kernel) -> Self:
+        spectrum, scale = Spectrum.of(summary), spread(summary)
+        h = _typical(spectrum, kernel, scale)
+        constants = jnp.array([3.0, 0.3], spectrum.dtype)
+        return cls._between(scale.check, spectrum, kernel, h / 12, 16 * h, constants)
+
+
+def _variance(spectrum: Spectrum, kernel: Kernel, h: Array, r: Array | int = 0) -> Array:
+    """h^2r ∫ t^2r φ_K² V: the integrated variance of the r-th derivative, free of overflow."""
+    u, weights = gauss_legendre(24 if spectrum.dtype.itemsize == 4 else 64, spectrum.dtype)
+    band = spectrum.band(kernel, h)
+    ht = jax.lax.stop_gradient(h * band) * u
+    terms = weights * ht ** (2 * r) * kernel.profile(ht) ** 2 * spectrum.variance(ht / h)
+    return terms.sum() * band / math.pi
+
+
+def _pilots(spectrum: Spectrum, kernel: Kernel, scale: Spread) -> tuple[Check, Array, Array]:
+    """The second pilot bandwidth, and log θ₂ as estimated with it."""
+    floor = jnp.log(jnp.maximum(spectrum.smallest_bandwidth(kernel), 1e-3))
+    log_moment = math.log(_second_moment(kernel))
+
+    def stage(state: tuple[Array, Array], r: Array) -> tuple[tuple[Array, Array], Array]:
+        start, log_next = state
+
+        def balance(u: Array) -> Array:
+            """log V_r(h) − log(h² μ₂ θ_(r+1))."""
+            variance = _variance(spectrum, kernel, jnp.exp(u), r)
+            return jnp.log(variance) - (2 * r + 2) * u - log_moment - log_next
+
+        u, _ = falling_root(balance, start, floor)
+        h = jnp.exp(u)
+        band = spectrum.band(kernel, h)
+        t, weights = spectrum.rule(band)
+        power = squared(kernel.profile(h * t) * spectrum.deconvolved(t))
+        log_roughness = jnp.log(jnp.sum(weights * (h * t) ** 4 * (h * t) ** (2 * r - 4) * power))
+        return (u - 0.15, log_roughness - 2 * r * u), h
+
+    start = jnp.log(1.2 * _typical(spectrum, kernel, scale))
+    orders = jnp.array([3, 2], spectrum.dtype)
+    (_, log_roughness), pilots = jax.lax.scan(stage, (start, _normal_roughness(4, scale.x)), orders)
+    check = resolves(scale.check, spectrum.grid, kernel, spectrum.band(kernel, pilots.min()))
+    return check, pilots[1], log_roughness
+
+
+def _normal_roughness(r: int, sd: Array) -> Array:
+    """log θ_r of a normal law."""
+    constant = math.factorial(2 * r) / (2 ** (2 * r + 1) * math.factorial(r) * math.sqrt(math.pi))
+    return math.log(constant) - (2 * r + 1) * jnp.log(sd)
+
+
+def _error_free(spectrum: Spectrum, kernel: Kernel, log_roughness: Array) -> Array:
+    """The plug-in bandwidth if there were no error. Any error raises it."""
+    u, weights = gauss_legendre(32, spectrum.dtype)
+    energy = (weights * kernel.profile(kernel.support * u) ** 2).sum() * kernel.support / math.pi
+    ratio = energy / (spectrum.effective_size * _second_moment(kernel) ** 2)
+    return jnp.exp((jnp.log(ratio) - log_roughness) / 5)
+
+
+def _typical(spectrum: Spectrum, kernel: Kernel, scale: Spread) -> Array:
+    """A bandwidth of the right order, around which to search."""
+    stand_in = kernel if kernel.second_moment else BandLimited()
+    h = _error_free(spectrum, stand_in, _normal_roughness(2, scale.w))
+    return jax.lax.stop_gradient(h + kernel.support * scale.noise / 8)
+
+
+def _second_moment(kernel: Kernel) -> float:
+    if kernel.second_moment is None:
+        raise ValueError(
+            f"{kernel} has no second moment, which this selector needs. "
+            "Use bandwidth='penalized' or 'cv'."
+        )
+    return kernel.second_moment
+
+
+SELECTORS: dict[str, type[DensityCriterion]] = {
+    "plugin": PlugIn,
+    "cv": CrossValidation,
+    "bootstrap": Bootstrap,
+    "normal_reference": NormalReference,
+    "penalized": Penalized,
+}

@@ -1,0 +1,1 @@
+"""What estimators return: distributions and curves."""

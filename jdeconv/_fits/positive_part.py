@@ -1,0 +1,117 @@
+"""Integrals of max(0, f − level) for a spline f, and the level that gives mass 1."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jdeconv._base.numerics import gauss_legendre, horner, is_double, lookup
+from jdeconv._base.pytree import Pytree
+from jdeconv._fits.spline import Spline
+from jdeconv._optim.roots import implicit_root
+
+
+class Cells(Pytree):
+    """Polynomials on 0 ≤ u ≤ 1, each cut at `roots` into three parts of one sign."""
+
+    polynomial: list[Array]
+    roots: tuple[Array, Array]
+
+    def take(self, index: Array) -> "Cells":
+        """The cells at these indices."""
+        return jax.tree.map(lambda values: lookup(values, index), self)
+
+    def parts(self, low: Any = None, high: Any = None) -> list[tuple[Any, Any]]:
+        """The ends of the three parts, within [low, high]."""
+        ends: list[Any] = [0.0, *self.roots, 1.0]
+        if low is not None or high is not None:
+            ends = [jnp.clip(end, low, high) for end in ends]
+        return list(itertools.pairwise(ends))
+
+    def integrals(self, low: Any = None, high: Any = None) -> list[Array]:
+        """The signed integral over each part."""
+        primitive = [0.0] + [c / (power + 1) for power, c in enumerate(self.polynomial)]
+        return [horner(primitive, b) - horner(primitive, a) for a, b in self.parts(low, high)]
+
+    def mass(self, low: Any = None, high: Any = None) -> Array:
+        """The integral of the positive part."""
+        first, second, third = (jax.nn.relu(area) for area in self.integrals(low, high))
+        return first + second + third
+
+    def moment(self, function: Callable[[Array], Array]) -> Array:
+        """The integral of `function(u)` times the positive part, summed over cells."""
+        nodes, weights = gauss_legendre(len(self.polynomial) // 2 + 1, self.roots[0].dtype)
+        total = jnp.zeros((), nodes.dtype)
+        for (a, b), area in zip(self.parts(), self.integrals(), strict=True):
+            u = a + (b - a) * nodes[:, None]
+            terms = (b - a) * weights[:, None] * horner(self.polynomial, u) * function(u)
+            total += jnp.where(area > 0, terms, 0).sum()
+        return total
+
+
+def above(polynomial: list[Array], level: Array) -> Cells:
+    """The polynomials less `level`, cut where they change sign.
+
+    The cuts are the roots of the quadratic with the same end values and mean. An error in a cut
+    changes an integral only by its square.
+    """
+    polynomial = [polynomial[0] - level, *polynomial[1:]]
+    rise = sum(polynomial[1:])
+    bulge = sum(c / (power + 1) for power, c in enumerate(polynomial[1:], 1)) - rise / 2
+    a, b, c = -6 * bulge, rise + 6 * bulge, polynomial[0]
+    # Scaling keeps the discriminant of a far tail from underflowing.
+    scale = jax.lax.stop_gradient(1 / (jnp.abs(a) + jnp.abs(b) + jnp.abs(c) + 1e-18))
+    a, b, c = a * scale, b * scale, c * scale
+    discriminant = b**2 - 4 * a * c
+    real = discriminant > 1e-12
+    q = -(b + jnp.copysign(jnp.sqrt(jnp.where(real, discriminant, 1)), b)) / 2
+
+    def root(top: Array, bottom: Array) -> Array:
+        inside = real & (top * bottom > 0) & (jnp.abs(top) < jnp.abs(bottom))
+        return jnp.where(inside, top / jnp.where(inside, bottom, 1), 1)
+
+    first, second = root(c, q), root(q, a)
+    return Cells(polynomial, (jnp.minimum(first, second), jnp.maximum(first, second)))
+
+
+def water_level(spline: Spline) -> tuple[Array, Array]:
+    """The ξ ≥ 0 for which max(0, f − ξ) has mass 1, and the mass that it has after rounding.
+
+    This is the L² projection of f onto densities (Glad, Hjort and Ushakov 2003). The mass is
+    convex in ξ, so Newton's method needs no safeguard.
+    """
+    polynomial = [spline.width * c for c in spline.polynomials()]
+    dtype = spline.width.dtype
+    tolerance = 1e-11 if is_double(dtype) else 2e-5
+
+    def newton(measure: Callable[[Array], tuple[Array, Array]], level: Array, tol: float) -> Any:
+        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            level, _, count = state
+            mass, length = measure(level)
+            new = jnp.where(length > 0, level + (mass - 1) / length, level * 0.99)
+            error = jnp.where((level <= 0) & (mass < 1), 0, jnp.abs(mass - 1))
+            return jnp.maximum(new, 0), error, count + 1
+
+        state: tuple[Array, ...] = (level, jnp.full_like(level, jnp.inf), jnp.int32(0))
+        return jax.lax.while_loop(lambda s: (s[1] > tol) & (s[2] < 60), step, state)[:2]
+
+    def at_knots(level: Array) -> tuple[Array, Array]:
+        excess = polynomial[0] - level
+        return jnp.maximum(excess, 0).sum(), jnp.sum(excess > 0, dtype=dtype)
+
+    def exactly(level: Array) -> tuple[Array, Array]:
+        cells = above(polynomial, level)
+        parts = zip(cells.parts(), cells.integrals(), strict=True)
+        return cells.mass().sum(), jnp.sum(
+            sum(jnp.where(area > 0, b - a, 0) for (a, b), area in parts)
+        )
+
+    def search() -> tuple[Array, Array]:
+        rough, _ = newton(at_knots, jnp.zeros((), dtype), 1e-3)
+        return newton(exactly, rough, tolerance**0.7)
+
+    level, error = implicit_root(lambda x: above(polynomial, x).mass().sum(), search, spline.width)
+    return jax.nn.relu(level) / spline.width, error

@@ -1,0 +1,52 @@
+"""A function tabulated as a spline on a uniform grid."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jdeconv._base.numerics import cell_of, horner, lookup
+from jdeconv._base.pytree import Pytree, static
+from jdeconv._summary.splines import bspline_pieces
+
+
+class Spline(Pytree):
+    """Σ coefficients[k] B_k(z), on equal cells of this `width` from z = `start`.
+
+    Order 2 joins the coefficients by straight lines, and order 4 is cubic.
+    """
+
+    coefficients: Array
+    start: Array
+    width: Array
+    order: int = static()
+
+    @property
+    def cells(self) -> int:
+        return len(self.coefficients) - self.order + 1
+
+    @property
+    def end(self) -> Array:
+        return self.start + self.cells * self.width
+
+    def covers(self, z: Array) -> Array:
+        """Whether the table reaches z. True for NaN, so that NaN comes out."""
+        return ~((z < self.start) | (z > self.end))
+
+    def cell_of(self, z: Array) -> tuple[Array, Array]:
+        """The cell nearest to z, and the offset in it from 0 to 1."""
+        return cell_of(jnp.clip((z - self.start) / self.width, 0, self.cells), self.cells)
+
+    def __call__(self, z: Array) -> Array:
+        """The value at z, held constant beyond the ends."""
+        index, u = self.cell_of(z)
+        pieces = bspline_pieces(self.order, u.dtype)
+        terms = (
+            lookup(self.coefficients, index + tap) * horner(pieces[:, tap], u)
+            for tap in range(self.order)
+        )
+        return sum(terms, jnp.zeros_like(u))
+
+    def polynomials(self) -> list[Array]:
+        """For each power of the offset, its coefficient in every cell."""
+        shifted = [self.coefficients[tap : tap + self.cells] for tap in range(self.order)]
+        pieces = bspline_pieces(self.order, self.width.dtype)
+        return [sum(map(jnp.multiply, shifted[1:], row[1:]), shifted[0] * row[0]) for row in pieces]

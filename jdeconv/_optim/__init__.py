@@ -1,0 +1,1 @@
+"""Optimisers, with their derivative rules."""

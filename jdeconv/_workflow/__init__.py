@@ -1,0 +1,1 @@
+"""Conveniences around the estimators: groups, intervals, scales and plots."""

@@ -1,0 +1,66 @@
+import contextlib
+import json
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference cases and real data, which is not part of the project."""
+    folder = os.environ.get("JDECONV_REFERENCE_DIR")
+    if not folder:
+        pytest.skip("JDECONV_REFERENCE_DIR is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def cases(shared):
+    """A function from a file pattern to the matching reference cases, by name."""
+
+    def load(pattern):
+        files = sorted((shared / "reference").glob(f"{pattern}.json"))
+        assert files
+        return {file.stem: json.loads(file.read_text()) for file in files}
+
+    return load
+
+
+@pytest.fixture
+def compilations():
+    """A context manager whose list gains an entry for each program that XLA compiles."""
+
+    @contextlib.contextmanager
+    def count():
+        seen = []
+
+        def listen(event, _, **details):
+            if event.endswith("backend_compile_duration"):
+                seen.append(details.get("fun_name"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield seen
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return count
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_programs():
+    """Each compiled program holds memory maps, and the system limits their number."""
+    yield
+    jax.clear_caches()
