@@ -32,6 +32,8 @@ class Status(enum.IntEnum):
     OUT_OF_BOUNDS = 14
     TOO_FEW_REPLICATES = 15
     BAD_SUPPORT = 16
+    RIDGE_TOO_SMALL = 17
+    BAD_MATRIX = 18
 
 
 _DROP = "Drop those rows, or give them weight 0."
@@ -70,6 +72,10 @@ _MESSAGES = {
     "{0:.0f}, and need {1:.0f}. Give more, use family='normal', or state the law.",
     Status.BAD_SUPPORT: "The support, from {0:.6g} to {1:.6g}, is empty or cannot explain the "
     "data. Give low < high, around the values of X.",
+    Status.RIDGE_TOO_SMALL: "At ridge {0:.4g} the weights would be decided by rounding error. The "
+    "smallest usable ridge is {1:.4g}. Use ridge='cv', a larger ridge, or float64.",
+    Status.BAD_MATRIX: "The bandwidth matrix must be symmetric and positive definite. If it was "
+    "chosen from the data, the columns of w are collinear: drop one of them.",
 }
 
 
