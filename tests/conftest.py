@@ -7,6 +7,9 @@ import hypothesis
 import jax
 import pytest
 
+# The suite's time is nearly all compilation. The benchmarks run the optimised code.
+jax.config.update("jax_disable_most_optimizations", True)
+
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20)
 hypothesis.settings.load_profile("quick")
 

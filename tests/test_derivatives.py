@@ -61,7 +61,9 @@ def test_a_failed_fit_leaves_the_shared_gradient_alone():
 
     def total(parameters, samples):
         sd, x = parameters
-        values = jax.vmap(lambda w: jd.kde(w, jd.noise.Normal(sd=sd), bandwidth=0.3).cdf(x))(samples)
+        values = jax.vmap(lambda w: jd.kde(w, jd.noise.Normal(sd=sd), bandwidth=0.3).cdf(x))(
+            samples
+        )
         return jnp.nansum(values)
 
     gradient = jax.jit(jax.grad(total))

@@ -6,6 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jdeconv._base.numerics import power_of_two
+
+#: Rows in a chunk. This many stay in cache, and float32 can add them up without drifting.
+CHUNK = 16384
+
 
 def numbers(values: Any, name: str) -> Any:
     """`values` as a NumPy or JAX array of reals, with NaN for missing entries.
@@ -68,6 +73,15 @@ def working_dtype(array: Any) -> np.dtype:
     """Float32 for float32 or narrower input, and otherwise JAX's default float."""
     narrow = array.dtype.kind not in "biu" and array.dtype.itemsize <= 4
     return np.dtype(np.float32 if narrow else jax.dtypes.canonicalize_dtype(float))
+
+
+def padded_size(count: int) -> int:
+    """One of a few lengths that holds this many rows, so that few lengths are ever compiled."""
+    size = max(256, power_of_two(count))
+    if size <= CHUNK:
+        return size if size.bit_length() % 2 else 2 * size
+    step = max(2 * CHUNK, size // 16)
+    return -(-count // step) * step
 
 
 def points(x: Any, dtype: Any) -> Any:

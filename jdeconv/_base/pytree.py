@@ -16,10 +16,7 @@ class Pytree:
     """Every subclass is a frozen dataclass and a pytree with a structure of its own."""
 
     def __init_subclass__(cls) -> None:
-        inherits_repr = cls.__repr__ is not object.__repr__ and not hasattr(
-            cls.__repr__, "__wrapped__"
-        )
-        dataclasses.dataclass(cls, frozen=True, eq=False, repr=not inherits_repr)
+        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]
@@ -38,6 +35,10 @@ class Pytree:
 
         # `register_dataclass` would give two classes with the same fields one structure.
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value}" for name, value in self.__dict__.items())
+        return f"{type(self).__name__}({fields})"
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, and not validated again."""

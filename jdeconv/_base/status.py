@@ -85,9 +85,9 @@ class Check(Pytree):
     record: Array
 
     @classmethod
-    def passed(cls) -> Self:
-        """A check with no failure yet."""
-        return cls(jnp.zeros(3, jnp.float32))
+    def passed(cls, rows: ArrayLike = 0) -> Self:
+        """A check with no failure yet. Its first figure is then the number of rows."""
+        return cls(jnp.where(jnp.arange(3) == 1, jnp.asarray(rows, jnp.float32), 0))
 
     def require(self, holds: ArrayLike, status: Status, a: ArrayLike = 0, b: ArrayLike = 0) -> Self:
         """Record `status`, with the figures `a` and `b`, unless `holds` or already failed."""
@@ -98,7 +98,7 @@ class Check(Pytree):
 
     def then(self, later: "Check") -> Self:
         """This failure if there is one, and otherwise the later one."""
-        return self.replace(record=jnp.where(self.ok, later.record, self.record))
+        return self.replace(record=jnp.where(self.ok & ~later.ok, later.record, self.record))
 
     @property
     def ok(self) -> Array:
@@ -147,6 +147,24 @@ class Result(Pytree):
         """The cause and remedy of a failure, or "ok". An array of them for stacked results."""
         code, a, b = np.moveaxis(np.asarray(self.check.record), -1, 0)
         return np.frompyfunc(explain, 3, 1)(code.astype(int), a, b)
+
+    def __repr__(self) -> str:
+        name, record = type(self).__name__, getattr(self.check, "record", None)
+        if not isinstance(record, np.ndarray | Array) or is_traced(self):
+            return f"{name}(traced)"
+        record = np.asarray(record)
+        if record.ndim > 1:
+            return (
+                f"{name}({record[..., 0].size} stacked, {np.count_nonzero(record[..., 0])} failed)"
+            )
+        if record[0]:
+            return f"{name}(status={Status(int(record[0])).name}: {self.message})"
+        parts = [f"n={record[1]:,.0f}"] if record[1] else []
+        for field in ("bandwidth", "cutoff", "ridge", "degree", "smoothing"):
+            if (value := getattr(self, field, None)) is not None:
+                shown = np.array2string(np.asarray(value), formatter={"all": "{:.4g}".format})
+                parts.append(f"{field}={' '.join(shown.split())}")
+        return f"{name}({', '.join(parts)}{', ' if parts else ''}status=OK)"
 
 
 def explain(status: int, a: float = 0, b: float = 0) -> str:

@@ -174,7 +174,7 @@ class Penalized(DensityCriterion):
         spectrum, scale = Spectrum.of(summary), spread(summary)
         h = _typical(spectrum, kernel, scale)
         constants = jnp.array([3.0, 0.3], spectrum.dtype)
-        return cls._between(scale.check, spectrum, kernel, h / 12, 16 * h, constants)
+        return cls._between(scale.check, spectrum, kernel, h / 30, 16 * h, constants)
 
 
 def _variance(spectrum: Spectrum, kernel: Kernel, h: Array, r: Array | int = 0) -> Array:

@@ -12,11 +12,11 @@ from jax import Array
 
 from jdeconv._base.numerics import gauss_legendre, horner, is_double
 from jdeconv._base.pytree import Pytree
+from jdeconv._base.splines import bspline_transform
 from jdeconv._fits.spline import Spline
 from jdeconv._laws.kernels import Kernel
 from jdeconv._summary import nufft
 from jdeconv._summary.spectrum import Spectrum
-from jdeconv._summary.splines import bspline_transform
 
 
 class Inverse(Pytree):

@@ -1,11 +1,15 @@
 """A function tabulated as a spline on a uniform grid."""
 
+from collections.abc import Callable
+from typing import Self
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jdeconv._base.numerics import cell_of, horner, lookup
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._summary.splines import bspline_pieces
+from jdeconv._base.splines import bspline_pieces
 
 
 class Spline(Pytree):
@@ -44,6 +48,16 @@ class Spline(Pytree):
             for tap in range(self.order)
         )
         return sum(terms, jnp.zeros_like(u))
+
+    def refitted(self, function: Callable[[Array], Array]) -> Self:
+        """The spline on these knots that follows a function of at most 1.2 radians a cell."""
+        t, taps = np.linspace(0, 1.2 if self.order < 8 else 0.5, 64), np.arange(5)
+        blur = np.sinc(t / (2 * np.pi)) ** self.order
+        sharpen = np.linalg.lstsq(np.cos(np.outer(t, taps)), 1 / blur)[0] / np.where(taps, 2, 1)
+        k = np.arange(-4, len(self.coefficients) + 4, dtype=self.width.dtype) + 1 - self.order // 2
+        kernel = np.r_[sharpen[:0:-1], sharpen].astype(k.dtype)
+        values = function(self.start + self.width * k)
+        return self.replace(coefficients=jnp.convolve(values, kernel, "valid", precision="highest"))
 
     def polynomials(self) -> list[Array]:
         """For each power of the offset, its coefficient in every cell."""

@@ -185,6 +185,8 @@ def _basin(values: Array, slopes: Array, largest: bool) -> tuple[Array, Array, A
         return k, basins.any(), ~basins.any() & (slopes[0] > 0)
     depths = jnp.where(basins, jnp.minimum(values[:-1], values[1:]), jnp.inf)
     k, lowest = jnp.argmin(depths), jnp.min(depths)
-    at_floor = (slopes[0] > 0) & (values[0] < lowest)
+    first = jnp.argmax(jnp.isfinite(slopes))
+    at_floor = (slopes[first] > 0) & (values[first] < lowest)
     at_ceiling = (slopes[-1] < 0) & (values[-1] < lowest)
-    return k, basins.any() & ~at_floor & ~at_ceiling, at_floor & ~(values[-1] < values[0])
+    found = basins.any() & ~at_floor & ~at_ceiling
+    return k, found, at_floor & (first == 0) & ~(values[-1] < values[0])

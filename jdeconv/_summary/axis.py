@@ -48,11 +48,15 @@ class Axis(Pytree):
         island = _search(self.cuts, x)
         return (x - _pick(self.anchors, island)) / self.step + _pick(self.starts, island)
 
-    def locate(self, points: tuple[Any, Any]) -> tuple[Array, Array]:
-        """z for any `columns.points`, and whether each is in a stretch that was left out."""
+    def relative(self, points: tuple[Any, Any]) -> Array:
+        """Any `columns.points`, less the offset."""
         rounded, lost = points
         x = rounded.astype(self.step.dtype) - self.offset
-        x = x if lost is None else x + jnp.where(jnp.isfinite(lost), lost, 0)
+        return x if lost is None else x + jnp.where(jnp.isfinite(lost), lost, 0)
+
+    def locate(self, points: tuple[Any, Any]) -> tuple[Array, Array]:
+        """z for any `columns.points`, and whether each is in a stretch that was left out."""
+        x = self.relative(points)
         z = self.place(x)
         if not self.cuts.size:
             return z, jnp.zeros(z.shape, bool)

@@ -8,10 +8,10 @@ from jax import Array
 
 from jdeconv._base.numerics import cell_of, is_double
 from jdeconv._base.pytree import Pytree, static
+from jdeconv._base.splines import add_stencils, bspline_pieces, lagrange_pieces, stencil
 from jdeconv._base.status import Check, Status
 from jdeconv._summary.axis import Axis
 from jdeconv._summary.sample import Rows
-from jdeconv._summary.splines import add_stencils, bspline_pieces, lagrange_pieces, stencil
 from jdeconv._summary.survey import Layout
 
 

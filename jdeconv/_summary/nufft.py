@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.numerics import cell_of, horner, is_double, lookup
-from jdeconv._summary.splines import add_stencils, stencil
+from jdeconv._base.splines import add_stencils, stencil
 
 #: The highest frequency served, in radians a cell.
 TOP = 1.6

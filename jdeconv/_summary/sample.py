@@ -8,16 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.columns import column, working_dtype
-from jdeconv._base.numerics import power_of_two
+from jdeconv._base.columns import CHUNK, column, padded_size, working_dtype
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.status import Status, explain
 from jdeconv._laws.noise import Noise
 
 T = TypeVar("T")
-
-#: Rows in a chunk. This many stay in cache, and float32 can add them up without drifting.
-CHUNK = 16384
 
 
 class Rows(Pytree):
@@ -142,7 +138,7 @@ def make_sample(w: Any, noise: Noise, weights: Any = None, y: Any = None) -> Sam
     y = None if y is None else column(y, "y", count)
 
     given = [w, sd, weights, y]
-    size = count if any(map(_stays_on_device, given)) else _padded_size(count)
+    size = count if any(map(_stays_on_device, given)) else padded_size(count)
     offset, y_offset = _bulk(w, weights, dtype), _bulk(y, weights, dtype)
     unit = _largest(weights)
     w, y = (
@@ -167,14 +163,6 @@ def _stays_on_device(values: Any) -> bool:
 
 def _on_host(values: Any) -> bool:
     return values is not None and not _stays_on_device(values)
-
-
-def _padded_size(count: int) -> int:
-    size = max(256, power_of_two(count))
-    if size <= CHUNK:
-        return size if size.bit_length() % 2 else 2 * size
-    step = max(2 * CHUNK, size // 16)
-    return -(-count // step) * step
 
 
 def _bulk(values: Any, weights: Any, dtype: np.dtype) -> Any:

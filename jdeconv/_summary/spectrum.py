@@ -10,12 +10,12 @@ from jax import Array
 
 from jdeconv._base.numerics import gauss_legendre, is_double, oscillatory_rule, squared
 from jdeconv._base.pytree import Pytree
+from jdeconv._base.splines import bspline_transform
 from jdeconv._base.status import Check, Status
 from jdeconv._laws.kernels import Kernel
 from jdeconv._laws.noise import Noise
 from jdeconv._summary import nufft
 from jdeconv._summary.grid import Grid
-from jdeconv._summary.splines import bspline_transform
 from jdeconv._summary.summary import Summary
 
 

@@ -79,7 +79,7 @@ def survey(sample: Sample, partial: bool = False) -> Layout:
         counts["sd"] = jnp.where(sd >= 0, 0, sample.count)
         counts["present"] = jnp.where(sd == jnp.inf, 0, counts.get("present", sample.count))
         top |= {"sd_low": -sd, "sd_high": sd}
-    check = sample.noise.checked(Check.passed())
+    check = sample.noise.checked(Check.passed(counts["present"]))
     for name, status in _FAULTS.items():
         if name in counts:
             check = check.require(counts[name] == 0, status, counts[name])

@@ -1,0 +1,1 @@
+"""Speed and accuracy studies. `python -m benchmarks` runs the speed jobs."""

@@ -1,0 +1,146 @@
+"""The minimum contrast density estimator (Comte, Rozenholc and Taupin 2006).
+
+    f̃(x) = Σ_{|k| ≤ k₀} â_k √ℓ L(ℓ(x − centre) − k),    L(x) = sin(πx) / (πx),    cutoff = πℓ
+
+Delaigle and Hall showed that √ℓ â_k is the sinc kernel estimate with h = 1 / cutoff, at
+centre + k / ℓ. So the full series is that estimate, and is computed as one.
+"""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import sici
+
+from jdeconv._base.isolation import evaluated
+from jdeconv._base.numerics import matmul
+from jdeconv._base.status import Status
+from jdeconv._estimators.kde import chosen_bandwidth, linear_estimate
+from jdeconv._estimators.smoothing import Selector, smoothing_option
+from jdeconv._fits.density import Points
+from jdeconv._fits.linear_density import LinearDensity
+from jdeconv._fits.positive_part import above
+from jdeconv._laws.kernels import Sinc
+from jdeconv._laws.noise import Noise
+from jdeconv._summary.fitting import data_of, fit
+from jdeconv._summary.summary import Summary
+
+MOST_TERMS = 4095
+
+
+class ContrastDensity(LinearDensity):
+    """What `minimum_contrast` returns: a distribution, with `cutoff` and `coefficients`."""
+
+    cutoff: Array
+    #: The mean of W less its error's mean, at which the term k = 0 stands.
+    centre: Array
+
+    @property
+    def coefficients(self) -> Array:
+        """â_k for k = −k₀, …, k₀. The full series lists enough to span the data."""
+        return self._coefficients()
+
+    @evaluated
+    def _coefficients(self) -> Array:
+        return self.coefficients_up_to(max(255, self.spline.cells // 4))
+
+    def coefficients_up_to(self, k0: int) -> Array:
+        """â_k for k = −k0, …, k0."""
+        spacing = math.pi / self.cutoff
+        x = spacing * jnp.arange(-k0, k0 + 1, dtype=self.dtype)
+        return self._raw_pdf((jnp.full_like(x, self.centre), x)) * jnp.sqrt(spacing)
+
+
+class TruncatedContrastDensity(ContrastDensity):
+    """The series with finitely many terms."""
+
+    terms: Array
+
+    def _coefficients(self) -> Array:
+        return self.terms
+
+    @evaluated
+    def _raw_pdf(self, x: Points) -> Array:
+        return _series(jnp.sinc, self.terms, self._position(x)) * jnp.sqrt(self.cutoff / math.pi)
+
+    @evaluated
+    def _raw_cdf(self, x: Points) -> Array:
+        def primitive(u: Array) -> Array:
+            return 0.5 + sici(math.pi * u)[0] / math.pi
+
+        return _series(primitive, self.terms, self._position(x)) * jnp.sqrt(math.pi / self.cutoff)
+
+    def _position(self, x: Points) -> Array:
+        distance = self.axis.relative(x) - (self.centre - self.axis.offset)
+        return jnp.clip(distance * self.cutoff / math.pi, -1e9, 1e9)
+
+
+def minimum_contrast(
+    w: Any,
+    noise: Noise | None = None,
+    *,
+    cutoff: Any = "penalized",
+    k0: int | None = None,
+    weights: Any = None,
+    cells: int | None = None,
+) -> ContrastDensity:
+    """Estimate the density of X from W = X + U in a basis of sinc functions.
+
+    Args:
+        w: The measurements, or a summary of them.
+        noise: The law of U. A summary knows its own.
+        cutoff: The highest frequency kept, or "penalized" to minimise `jd.criteria.penalized`.
+        k0: Keep only the terms from −k0 to k0. By default there is no limit.
+        weights: Sampling weights. A row of weight 0 is absent.
+        cells: As for `jd.kde`.
+
+    >>> import numpy as np, jdeconv as jd
+    >>> w = np.random.default_rng(0).normal(size=500)
+    >>> jd.minimum_contrast(w, jd.noise.Laplace(sd=0.3), cutoff=2.5, k0=7).coefficients.shape
+    (15,)
+    """
+    data = data_of(w, noise, weights)
+    if k0 is not None and not 0 <= operator.index(k0) <= MOST_TERMS:
+        raise ValueError(f"k0 must be between 0 and the limit of {MOST_TERMS}, but got {k0}.")
+    cutoff = smoothing_option(cutoff, "cutoff", ["penalized"], data.dtype)
+    estimate = functools.partial(_minimum_contrast, k0=k0)
+    return fit(estimate, data, cutoff, cells=cells, kernel=Sinc())
+
+
+@functools.partial(jax.jit, static_argnames="k0")
+def _minimum_contrast(summary: Summary, cutoff: Any, k0: int | None) -> ContrastDensity:
+    bandwidth = cutoff
+    if not isinstance(cutoff, Selector):
+        valid = summary.check.require(
+            (cutoff > 0) & (cutoff < jnp.inf), Status.BAD_SMOOTHING, cutoff
+        )
+        summary, bandwidth = summary.replace(check=valid), 1 / cutoff
+    spectrum, h, check = chosen_bandwidth(summary, Sinc(), bandwidth)
+    raw, axis = linear_estimate(spectrum, Sinc(), h / spectrum.step), spectrum.grid.axis
+    shares = summary.comb.sum(1) / summary.comb.sum()
+    centre = axis.from_unfolded(jnp.sum(shares * axis.unfold(summary.grid.z)))
+    full = ContrastDensity.nearest_to(raw, axis, check, cutoff=1 / h, centre=centre)
+    if k0 is None:
+        return full
+
+    terms = full.coefficients_up_to(k0)
+
+    def series(z: Array) -> Array:
+        distance = (axis.unfold(z) * axis.step - (centre - axis.offset - axis.home)) / (math.pi * h)
+        return _series(jnp.sinc, terms, distance) * axis.step / jnp.sqrt(math.pi * h)
+
+    spline = raw.spline.refitted(series)
+    # Too few terms can leave less than mass 1, which no lowering of the curve can mend.
+    mass = above(spline.polynomials(), jnp.zeros_like(h)).mass().sum() * spline.width
+    spline = spline.replace(coefficients=spline.coefficients / jnp.minimum(mass, 1))
+    fields = {"cutoff": 1 / h, "centre": centre, "terms": terms}
+    return TruncatedContrastDensity.nearest_to(raw.replace(spline=spline), axis, check, **fields)
+
+
+def _series(basis: Any, terms: Array, position: Array) -> Array:
+    k = jnp.arange(len(terms), dtype=terms.dtype) - len(terms) // 2
+    return matmul(basis(position[..., None] - k), terms)
