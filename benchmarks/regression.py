@@ -1,0 +1,104 @@
+"""The accuracy of the Fourier regression estimators on the designs of `curves.py`.
+
+    python -m benchmarks.regression [DEGREE ...]
+
+Each mean integrated squared error (MISE) is over 40 samples of 250 rows, or 20 of 2,500. The best
+fixed bandwidth is picked afterwards for each design, on the same samples.
+"""
+
+import csv
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import jdeconv as jd
+from benchmarks.curves import CURVES, DESIGNS, PEER_DESIGNS, Design
+from benchmarks.peer_regression import RESULTS
+from jdeconv._estimators.regression.kernel import kernel_regression
+from jdeconv._estimators.regression.minimum_contrast import minimum_contrast_regression
+
+BANDWIDTHS = np.geomspace(0.04, 1.0, 34)
+DEFAULT_DEGREE = 2
+
+
+def samples(design: Design) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [design.sample(replicate) for replicate in range(40 if design.n <= 250 else 20)]
+
+
+def mise(estimator: Callable[..., Any], design: Design) -> float:
+    curves = [estimator(w, y, design.noise).predict(design.x) for w, y in samples(design)]
+    return float(design.error(curves).mean())
+
+
+@functools.partial(jax.jit, static_argnames="degree")
+def _fixed(w: Any, y: Any, noise: Any, x: Any, degree: int) -> Any:
+    def curve(h: Any) -> Any:
+        return kernel_regression(w, y, noise, degree=degree, bandwidth=h, cells=256).predict(x)
+
+    return jax.vmap(curve)(BANDWIDTHS)
+
+
+def best_fixed(design: Design, degree: int) -> float:
+    curves = [_fixed(w, y, design.noise, design.x, degree) for w, y in samples(design)]
+    return float(np.nanmin(design.error(curves).mean(0)))
+
+
+def ignoring_the_error(w: Any, y: Any, _: Any) -> Any:
+    return kernel_regression(w, y, jd.noise.Exact())
+
+
+def geometric_mean(values: Any) -> float:
+    return float(np.exp(np.mean(np.log(values))))
+
+
+def against_the_peer(estimator: Callable[..., Any]) -> str:
+    """Our errors over those of `reg_deconvolve`, on the samples that it was given."""
+    designs = {(design.curve, design.ratio): design for design in PEER_DESIGNS}
+    pairs: dict[Design, list[tuple[float, float]]] = {}
+    with RESULTS.open() as file:
+        for row in csv.DictReader(file):
+            design = designs[row["curve"], float(row["ratio"])]
+            fit = estimator(*design.sample(int(row["replicate"])), design.noise)
+            pair = float(design.error(fit.predict(design.x))), float(row["error"])
+            pairs.setdefault(design, []).append(pair)
+    ours, theirs = np.array([np.mean(errors, 0) for errors in pairs.values()]).T
+    every = np.concatenate(list(pairs.values()))
+    return (
+        f"{geometric_mean(ours / theirs):.2f} (worst design {max(ours / theirs):.2f}; "
+        f"lower in {np.sum(every[:, 0] < every[:, 1])} of {len(every)} samples)"
+    )
+
+
+def report(title: str, errors: np.ndarray, base: np.ndarray) -> None:
+    ratios = errors / base
+    groups = {curve: [design.curve == curve for design in DESIGNS] for curve in CURVES}
+    groups |= {f"n={n}": [design.n == n for design in DESIGNS] for n in (250, 2500)}
+    parts = ", ".join(f"{name} {geometric_mean(ratios[kept]):.2f}" for name, kept in groups.items())
+    print(f"{title}: {geometric_mean(ratios):.2f} ({parts}; worst {ratios.max():.2f})", flush=True)
+
+
+def main(degrees: Sequence[int]) -> None:
+    naive = np.array([mise(ignoring_the_error, design) for design in DESIGNS])
+    for degree in degrees:
+        estimator = functools.partial(kernel_regression, degree=degree)
+        errors = np.array([mise(estimator, design) for design in DESIGNS])
+        best = np.array([best_fixed(design, degree) for design in DESIGNS])
+        if degree == DEFAULT_DEGREE:
+            print("design, then MISE: default, best fixed bandwidth, error ignored")
+            for design, *row in zip(DESIGNS, errors, best, naive, strict=True):
+                print(*design[:4], *(f"{value:.4f}" for value in row), f"{row[0] / row[1]:.2f}")
+        report(f"degree {degree} over its best fixed bandwidth", errors, best)
+        print(f"  designs above 1.5: {np.sum(errors > 1.5 * best)} of {len(DESIGNS)}")
+        report(f"degree {degree} over the fit that ignores the error", errors, naive)
+        print(f"degree {degree} over reg_deconvolve: {against_the_peer(estimator)}", flush=True)
+    errors = np.array([mise(minimum_contrast_regression, design) for design in DESIGNS])
+    report("minimum contrast over the fit that ignores the error", errors, naive)
+    print(f"minimum contrast over reg_deconvolve: {against_the_peer(minimum_contrast_regression)}")
+
+
+if __name__ == "__main__":
+    main([int(degree) for degree in sys.argv[1:]] or range(4))

@@ -1,0 +1,1 @@
+"""Fourier estimators of E(Y | X = x), and their criteria."""

@@ -1,0 +1,85 @@
+"""What every regression estimator does with y, and with a curve that may be flat."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jdeconv._base.status import Check, Status
+from jdeconv._laws.noise import Noise
+from jdeconv._optim.tune import Criterion, Tuned, minimise
+from jdeconv._summary.sample import Rows, Sample, make_sample
+from jdeconv._summary.summary import Summary
+
+
+def paired_sample(w: Any, y: Any, noise: Noise, weights: Any) -> Sample:
+    """The rows, with y near 0, so that float32 sums of it lose nothing to its offset."""
+    if y is None:
+        raise TypeError("y must hold real numbers, but got None.")
+    sample = make_sample(w, noise, weights, y)
+    y, y_offset = _recentred(sample)
+    return sample.replace(y=y, y_offset=y_offset)
+
+
+@jax.jit
+def _recentred(sample: Sample) -> tuple[Array, Array]:
+    def totals(rows: Rows) -> Array:
+        usable = rows.present & jnp.isfinite(column_y(rows))
+        return jnp.stack([jnp.where(usable, x, 0).sum() for x in (column_y(rows), 1)])
+
+    total, count = jax.lax.stop_gradient(sample).fold(totals).astype(sample.dtype)
+    centre = total / jnp.maximum(count, 1)
+    return column_y(sample) - centre, sample.y_offset + centre
+
+
+def column_y(rows: Rows | Sample) -> Array:
+    """The response of rows that are known to have one."""
+    assert rows.y is not None
+    return rows.y
+
+
+def centred_response(summary: Summary) -> tuple[Array, Array]:
+    """The mean of y, and the comb of y less that mean."""
+    assert summary.response is not None
+    mean = summary.response.sum() / summary.comb.sum()
+    return mean, summary.response - mean * summary.comb
+
+
+def response_variance(sample: Sample) -> Array:
+    """The weighted variance of y."""
+    rows = weighted_rows(sample)
+    y = column_y(rows)
+    return jnp.sum(rows.weights * (y - jnp.sum(rows.weights * y)) ** 2)
+
+
+def weighted_rows(sample: Sample) -> Rows:
+    """Every row at once, with absent ones cleared and weights that add up to 1."""
+    rows = sample.rows()
+    rows = rows.keep(rows.present)
+    weights = rows.weights / jax.lax.stop_gradient(rows.weights.max())
+    return rows.replace(weights=weights / weights.sum())
+
+
+def response_range(sample: Sample) -> Array:
+    """The least and the greatest y, between which any conditional mean lies."""
+    rows = sample.rows()
+    low, high = (jnp.where(rows.present, column_y(rows), end) for end in (jnp.inf, -jnp.inf))
+    return jnp.stack([low.min(), high.max()])
+
+
+def minimum_or_widest(
+    criterion: Criterion, search: Callable[[Criterion], Tuned] = minimise
+) -> Tuned:
+    """The minimum, or the upper bound if the criterion is still falling there.
+
+    A flat or straight curve is best fitted with the widest bandwidth, and is no failure.
+    """
+    tuned = search(criterion)
+    first, last = tuned.scan_values[0], tuned.scan_values[-1]
+    widest = (tuned.status == Status.AT_EDGE) & ~(first < last)
+    return tuned.replace(
+        check=Check(jnp.where(widest, criterion.check.record, tuned.check.record)),
+        bandwidth=jnp.where(widest, criterion.bounds[1], tuned.bandwidth),
+    )
