@@ -1,0 +1,1 @@
+"""The likelihood estimators, and the mesh, bins, solver and smoothing prior that they share."""

@@ -1,0 +1,176 @@
+"""Penalised maximum likelihood for counts that see X only through its error.
+
+    counts ~ Poisson(μ),    μ = kernel @ law(design @ θ) + strays,    rows @ θ ~ N(centre, I)
+
+`law` turns a few predictors at each node into that node's probabilities. The mode is found by
+Newton's method, and differentiated implicitly.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import cho_solve
+
+from jdeconv._base.numerics import is_double, matmul
+from jdeconv._base.pytree import Pytree
+
+Predictors = Sequence[Array] | Array
+#: A pytree that maps (predictors, nodes) to (nodes, outcomes), each node on its own.
+Law = Callable[[Predictors], Array]
+
+_MOST_STEPS = 80
+
+
+class Counts(Pytree):
+    """A table of counts, of shape (bins, outcomes), and how each node contributes to it."""
+
+    observed: Array
+    kernel: Array
+    strays: Array
+    law: Law
+
+    def expected(self, predictors: Array) -> Array:
+        return matmul(self.kernel, self.law(predictors)) + self.strays
+
+    def misfit(self, predictors: Array) -> Array:
+        """Minus the log-likelihood, less a constant that keeps it small enough for float32."""
+        mean, level = self.expected(predictors), jax.lax.stop_gradient(self.observed + self.strays)
+        excess = (mean - level) / level
+        logarithm = jnp.where(
+            excess > -0.5, jnp.log1p(jnp.maximum(excess, -0.6)), jnp.log(mean / level)
+        )
+        return jnp.sum(mean - level - self.observed * logarithm)
+
+
+class Problem(Pytree):
+    """Minimise misfit(predictors + design @ a) + ½ |residuals + rows @ a|² over a."""
+
+    counts: Counts
+    predictors: Array
+    design: Array
+    residuals: Array
+    rows: Array
+
+    def moved(self, a: Array) -> Self:
+        """The same problem, measured from a."""
+        return self.replace(
+            predictors=self.predictors + matmul(self.design, a),
+            residuals=self.residuals + matmul(self.rows, a),
+        )
+
+    def value(self) -> Array:
+        return self.counts.misfit(self.predictors) + jnp.sum(self.residuals**2) / 2
+
+    def expansion(self) -> tuple[Array, Array]:
+        """The gradient and the Hessian."""
+        counts, (mean, jacobian) = self.counts, self._linearised()
+        ratio = counts.observed / mean
+        pull = matmul(counts.kernel.T, 1 - ratio)
+        bends = _at_nodes(jax.grad(lambda p: jnp.sum(pull * counts.law(p))), self.predictors)
+        bent = jnp.einsum("qpg,qgk->pgk", jnp.stack(bends), self.design, precision="highest")
+        hessian = _squared(jacobian, self._padded(ratio / mean)) + matmul(
+            _stacked(self.design).T, _stacked(bent)
+        )
+        return matmul(jnp.concatenate([1 - ratio.ravel(), self.residuals]), jacobian), hessian
+
+    def information(self) -> Array:
+        """The expected Hessian, which is positive definite."""
+        mean, jacobian = self._linearised()
+        return _squared(jacobian, self._padded(1 / mean))
+
+    def _linearised(self) -> tuple[Array, Array]:
+        """The expected counts, and their derivatives with those of the residuals below them."""
+        slopes = _at_nodes(self.counts.law, self.predictors)
+        at_nodes = jnp.einsum("pgy,pgk->gyk", slopes, self.design, precision="highest")
+        jacobian = jnp.tensordot(self.counts.kernel, at_nodes, 1, precision="highest")
+        return self.counts.expected(self.predictors), jnp.concatenate(
+            [_stacked(jacobian), self.rows]
+        )
+
+    def _padded(self, weights: Array) -> Array:
+        return jnp.concatenate([weights.ravel(), jnp.ones_like(self.residuals)])
+
+
+@jax.custom_jvp
+def solve(problem: Problem) -> tuple[Array, Array]:
+    """The minimiser, and 1 if the search converged or 0 if not."""
+    dtype = problem.rows.dtype
+    eps, size = jnp.finfo(dtype).eps, problem.counts.observed.sum()
+    tolerance = (1e-9 if is_double(dtype) else 3e-4) + 1e4 * eps**2 * size
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        a, value, _, count = state
+        here = problem.moved(a)
+        gradient, hessian = here.expansion()
+        factor, convex = _shifted_factor(hessian)
+        move = -cho_solve((factor, True), gradient)
+        # Near the minimum, a true gain can be smaller than the rounding of the value.
+        ceiling = value + 100 * eps * (jnp.abs(value) + jnp.sqrt(size))
+
+        def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
+            return trial[0] / 3, here.moved(trial[0] / 3 * move).value()
+
+        length, reached = jax.lax.while_loop(
+            lambda trial: ~(trial[1] <= ceiling) & (trial[0] > 1e-6),
+            shorten,
+            (jnp.asarray(3, dtype), jnp.asarray(jnp.nan, dtype)),
+        )
+        gained = reached <= ceiling
+        # Only the true Hessian makes a small predicted gain a sign of convergence.
+        left = jnp.abs(matmul(gradient, move)) * jnp.where(convex, 1, 1e3)
+        a, value = jnp.where(gained, a + length * move, a), jnp.where(gained, reached, value)
+        return a, value, left, jnp.where(gained, count + 1, _MOST_STEPS)
+
+    far = jnp.asarray(jnp.inf, dtype)
+    start: tuple[Array, ...] = jnp.zeros_like(problem.rows[0]), problem.value(), far, jnp.int32(0)
+    a, _, left, _ = jax.lax.while_loop(
+        lambda state: (state[2] > tolerance) & (state[3] < _MOST_STEPS), step, start
+    )
+    return a, (left <= 100 * tolerance).astype(dtype)
+
+
+@solve.defjvp
+def _solve_jvp(primals: tuple[Problem], tangents: tuple[Problem]) -> tuple[Any, Any]:
+    a, converged = solve(*primals)
+    _, change = jax.jvp(lambda problem: problem.moved(a).expansion()[0], primals, tangents)
+    hessian = primals[0].moved(a).expansion()[1]
+    # A search that failed is discarded, and must not bring NaN into its neighbours' derivatives.
+    hessian = jnp.where(converged > 0, hessian, jnp.eye(len(a), dtype=a.dtype))
+    return (a, converged), (-jnp.linalg.solve(hessian, change), jnp.zeros_like(converged))
+
+
+def _shifted_factor(hessian: Array) -> tuple[Array, Array]:
+    """The Hessian's factor, shifted until there is one, and whether no shift was needed."""
+    identity = jnp.eye(len(hessian), dtype=hessian.dtype)
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jnp.linalg.cholesky(hessian + state[1] * identity), 4 * state[1] + 0.2
+
+    start = jnp.full_like(hessian, jnp.nan), jnp.zeros((), hessian.dtype)
+    factor, shift = jax.lax.while_loop(
+        lambda state: ~jnp.isfinite(state[0][-1, -1]) & (state[1] < 1e12), attempt, start
+    )
+    return factor, shift < 0.5
+
+
+def _at_nodes(function: Callable[[Predictors], Any], predictors: Array) -> Any:
+    """The derivatives in each predictor, along a new first axis, at all nodes at once."""
+
+    def along(direction: Array) -> Any:
+        tangent = jnp.broadcast_to(direction[:, None], predictors.shape)
+        return jax.jvp(function, (tuple(predictors),), (tuple(tangent),))[1]
+
+    # Without the barrier, XLA recomputes these for every coefficient that they multiply.
+    directions = jnp.eye(len(predictors), dtype=predictors.dtype)
+    return jax.lax.optimization_barrier(jax.vmap(along)(directions))
+
+
+def _squared(rows: Array, weights: Array) -> Array:
+    return matmul(rows.T * weights, rows)
+
+
+def _stacked(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1])

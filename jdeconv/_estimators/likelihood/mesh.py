@@ -1,0 +1,195 @@
+"""Nodes that follow the data: close together in each cluster, and far apart in tails and gaps.
+
+Everything here is a smooth function of the rows, so that derivatives can pass through the mesh,
+and none of it depends on the grid of the summary from which it is read.
+"""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jdeconv._base.numerics import matmul, smoothstep
+from jdeconv._base.pytree import Pytree, static
+from jdeconv._summary.axis import Axis
+from jdeconv._summary.summary import Summary
+from jdeconv._summary.survey import trust_by_size
+
+#: The number of cells between the first node and the last.
+CELLS = 128
+_ANCHORS = 16
+_REACH = 5.0
+
+
+class Warp(Pytree):
+    """An increasing map that gives an equal share of its range to the surroundings of each anchor.
+
+    Anchors lie between quantiles of W, and the reach of each follows their spacing.
+    """
+
+    anchors: Array
+    reaches: Array
+
+    def __call__(self, x: Array) -> Array:
+        u = (x[..., None] - self.anchors) / self.reaches
+        root = jnp.sqrt(1 + u**2)
+        sign = jnp.where(u < 0, -1, 1)
+        # The first term levels off. The second, asinh u, keeps a few cells for each far decade.
+        return jnp.mean(u / root + 0.1 * sign * jnp.log(sign * u + root), -1)
+
+    def with_slope(self, x: Array) -> tuple[Array, Array]:
+        return jax.jvp(self, (x,), (jnp.ones_like(x),))
+
+    def inverse(self, z: Array) -> Array:
+        fixed, wanted = jax.lax.stop_gradient((self, z))
+        unit = fixed.reaches.min()
+
+        def halve(step: Array, t: Array) -> Array:
+            move = jnp.ldexp(jnp.full_like(t, 20), -step)
+            return jnp.where(fixed(unit * jnp.sinh(t)) < wanted, t + move, t - move)
+
+        x = unit * jnp.sinh(jax.lax.fori_loop(0, 24, halve, jnp.zeros_like(z)))
+
+        def polish(_: Array, x: Array) -> Array:
+            value, slope = self.with_slope(x)
+            return x - (value - z) / slope
+
+        # Two Newton steps from a root have its derivatives up to the third.
+        return jax.lax.fori_loop(0, 2, polish, x)
+
+
+class Mesh(Pytree):
+    """Nodes for X, equally spaced under a warp, each the middle of a bin for W.
+
+    Lengths are in units of the `axis`, which has no gaps. Where X is bounded, there are `margin`
+    more bins beyond each end. The outermost bins take all that lies beyond them.
+    """
+
+    axis: Axis
+    warp: Warp
+    first: Array
+    spacing: Array
+    #: The bins' middles and, between them, their edges.
+    points: Array
+    #: The median of W, about its standard deviation, and the same for a typical cluster of it.
+    centre: Array
+    spread: Array
+    scale: Array
+    margin: int = static()
+
+    @classmethod
+    def over(cls, summary: Summary, support: Array | None) -> Self:
+        """The mesh from the lowest row to the highest, within a `support` in the axis' units."""
+        axis, x = straightened(summary)
+        rows, sd = _trusted_rows(summary, x)
+        size = summary.effective_size
+        quantiles = _quantiles(x, rows, size)
+        # Ties and tiny samples have spacings near 0, which say nothing about the detail in X.
+        least = (quantiles[-2] - quantiles[1]) * (2e-4 + (5 / size) ** 2)
+        spacings = jnp.sqrt(jnp.diff(quantiles) ** 2 + (sd / 8) ** 2 + least**2)
+        warp = Warp((quantiles[1:] + quantiles[:-1]) / 2, _REACH * spacings)
+
+        scale = 3.5 / jnp.mean(1 / spacings)
+
+        z = warp(x)
+        low, high = -_soft_maximum(-z, rows), _soft_maximum(z, rows)
+        room = (high - low) * (0.02 + 0.5 / size)
+        low, high = low - room, high + room
+        margin = 0 if support is None else CELLS // 4
+        if support is not None:
+            # Even if every W lies beyond a bound, the mesh reaches some way inside it.
+            bounds = warp(jnp.stack([*support, support[0] + scale, support[1] - scale]))
+            low = jnp.maximum(jnp.minimum(low, bounds[3]), bounds[0])
+            high = jnp.minimum(jnp.maximum(high, bounds[2]), bounds[1])
+        spacing = (high - low) / CELLS
+        steps = np.arange(-2 * margin, 2 * (CELLS + margin) + 1, dtype=x.dtype) / 2
+        middle = _ANCHORS // 2
+        spread = spacings[middle - 4 : middle + 4].sum() / 2
+        points = warp.inverse(low + spacing * steps)
+        return cls(axis, warp, low, spacing, points, quantiles[middle], spread, scale, margin)
+
+    @property
+    def bins(self) -> int:
+        return len(self.points) // 2 + 1
+
+    @property
+    def edges(self) -> Array:
+        """Where neighbouring bins meet."""
+        return self.points[1::2]
+
+    @property
+    def nodes(self) -> Array:
+        return self._inner[::2]
+
+    @property
+    def widths(self) -> Array:
+        """The length of the stretch of X that each node stands for."""
+        inner = self._inner
+        return jnp.diff(jnp.concatenate([inner[:1], inner[1::2], inner[-1:]]))
+
+    def position(self, x: Array) -> Array:
+        """x in bins from the middle of the first."""
+        return (self.warp(x) - self.first) / self.spacing + self.margin
+
+    def halved(self) -> Self:
+        """The mesh of every second node."""
+        return self.replace(
+            spacing=2 * self.spacing, points=self.points[::2], margin=self.margin // 2
+        )
+
+    @property
+    def _inner(self) -> Array:
+        return self.points[2 * self.margin : len(self.points) - 2 * self.margin]
+
+
+def straightened(summary: Summary) -> tuple[Axis, Array]:
+    """An axis with its gaps at full length and 0 near the median, and the comb's places on it."""
+    axis, z = summary.grid.axis, summary.grid.z
+    below = jnp.cumsum(jax.lax.stop_gradient(summary.comb).sum(1))
+    origin = axis.home + axis.unfold(z[jnp.argmax(below >= below[-1] / 2)]) * axis.step
+    none = axis.cuts[:0]
+    straight = axis.replace(
+        home=origin,
+        anchors=origin[None],
+        starts=jnp.zeros_like(origin)[None],
+        cuts=none,
+        seams=none,
+        shortened=axis.shortened[:0],
+    )
+    return straight, axis.replace(home=origin).unfold(z)
+
+
+def _trusted_rows(summary: Summary, x: Array) -> tuple[Array, Array]:
+    """The number of rows at each x, vague ones discounted, and their typical error size."""
+    comb, sd = summary.comb, summary.noise.sd / summary.grid.axis.step
+    trust = jnp.ones_like(sd)
+    if len(sd) > 1:
+        unit = len(x)
+        powers = jnp.stack([jnp.ones_like(x), x / unit, (x / unit) ** 2])
+        weight, first, second = matmul(powers, comb)
+        trust = trust_by_size(weight, first, second, sd / unit)
+    totals = comb.sum(0) * trust
+    # A harmonic mean: the precise rows decide how much detail can be seen.
+    typical = totals.sum() / jnp.sum(totals / jnp.sqrt(sd**2 + 1)) if len(sd) > 1 else sd[0]
+    return matmul(comb, trust) * (summary.effective_size / totals.sum()), typical
+
+
+def _quantiles(x: Array, rows: Array, size: Array) -> Array:
+    """Smoothed quantiles, closer together in the tails, that leave out the two farthest rows."""
+    levels = np.sin(np.linspace(0, np.pi / 2, _ANCHORS + 3, dtype=x.dtype)) ** 2
+    trimmed = 2 / (size + 8)
+    levels = trimmed + (1 - 2 * trimmed) * levels[:, None]
+    below = jnp.cumsum(jnp.pad(rows, (1, 0))) / rows.sum()
+    t = (below - levels[:-2]) / (levels[2:] - levels[:-2])
+    # Each half is taken from its own end, where rounding cannot leave weight on a far outlier.
+    lower, upper = jnp.diff(smoothstep(t)), -jnp.diff(smoothstep(1 - t))
+    return matmul(jnp.where(t[:, 1:] < 0.5, lower, upper), x)
+
+
+def _soft_maximum(z: Array, rows: Array, softness: float = 0.02) -> Array:
+    exponents = z / softness
+    fixed = jax.lax.stop_gradient(jnp.max(exponents + jnp.log(jnp.maximum(rows, 0))))
+    total = jnp.sum(rows * jnp.exp(jnp.minimum(exponents - fixed, 30)))
+    return softness * (fixed + jnp.log(total))

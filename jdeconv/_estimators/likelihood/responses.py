@@ -1,0 +1,111 @@
+"""The rows of a regression, as a table of W against Y."""
+
+from typing import Any, Self, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jdeconv._base.numerics import matmul
+from jdeconv._base.pytree import Pytree
+from jdeconv._estimators.likelihood.bins import expectations, membership, shares
+from jdeconv._estimators.likelihood.mesh import Mesh
+from jdeconv._summary.sample import Rows, Sample
+from jdeconv._summary.summary import Summary
+
+_LEVELS = 32
+#: The table holds Y within this many standard deviations. `sums` and `squares` hold all of it.
+_REACH = 5.0
+
+
+class Responses(Pytree):
+    """Sums over the rows in each group and bin of W, with Y in standard units.
+
+    Weights add up to the effective sample size.
+    """
+
+    mean: Array
+    sd: Array
+    #: The lowest Y and the highest, and 1 if there is no other value.
+    ends: Array
+    binary: Array
+    #: Counts of shape (groups × bins, levels), the Y of each level, and the shares of the ends.
+    table: Array
+    levels: Array
+    poles: Array
+    #: Σ v, Σ vY and Σ vY².
+    counts: Array
+    sums: Array
+    squares: Array
+    #: As in `Bins`, with groups and bins along one axis.
+    kernel: Array
+    strays: Array
+
+    @classmethod
+    def of(cls, summary: Summary, sample: Sample, mesh: Mesh) -> Self:
+        size, dtype = summary.effective_size, sample.dtype
+        heaviest, low, high = _extremes(sample)
+        # A constant Y has no scale, and any will do.
+        span = jnp.where(high > low, high - low, 1)
+
+        def cleared(rows: Rows) -> Rows:
+            rows = rows.keep(rows.present)
+            y = jnp.where(rows.weights > 0, (_y(rows) - low) / span, 0)
+            return rows.replace(weights=rows.weights / heaviest, y=y)
+
+        def total(measure: Any) -> Array:
+            return sample.fold(lambda r: matmul(measure(_y(cleared(r))), cleared(r).weights))
+
+        weight, first, inner = total(lambda y: jnp.stack([jnp.ones_like(y), y, (y > 0) & (y < 1)]))
+        mean = first / weight
+        sd = jnp.sqrt(jnp.where(high > low, total(lambda y: (y - mean) ** 2) / weight, 1))
+        ends = (np.arange(2, dtype=dtype) - mean) / sd
+        bottom, top = jnp.clip(ends, -_REACH, _REACH)
+        rise = (top - bottom) / (_LEVELS - 5)
+
+        def level_shares(y: Array) -> Array:
+            return shares((jnp.clip(y, -_REACH, _REACH) - bottom) / rise + 2, _LEVELS)
+
+        def visit(rows: Rows) -> Array:
+            rows = cleared(rows)
+            y = (_y(rows) - mean) / sd
+            across = jnp.concatenate(
+                [level_shares(y), jnp.stack([jnp.ones_like(y), y, y**2], 1)], 1
+            )
+            along = shares(mesh.position(mesh.axis.place(rows.unbiased)), mesh.bins)
+            member = rows.weights[:, None] * membership(jnp.atleast_1d(rows.noise.sd), mesh)
+            return matmul((member[:, :, None] * along[:, None]).reshape(len(y), -1).T, across)
+
+        sums = sample.fold(visit, chunk=2048) * (size / weight)
+        totals = summary.comb.sum(0) * (size / summary.comb.sum())
+        kernel, strays = expectations(mesh, summary.noise, totals, jnp.zeros_like(mesh.edges))
+        return cls(
+            low + span * mean,
+            (high - low) * sd,
+            ends,
+            (inner == 0).astype(dtype),
+            sums[:, :_LEVELS],
+            bottom + rise * np.arange(-2, _LEVELS - 2, dtype=dtype),
+            level_shares(ends),
+            sums[:, -3],
+            sums[:, -2],
+            sums[:, -1],
+            kernel.reshape(len(sums), -1),
+            strays.ravel(),
+        )
+
+
+def _extremes(sample: Sample) -> tuple[Array, Array, Array]:
+    """The largest weight, and the lowest and highest Y."""
+
+    def visit(rows: Rows) -> Array:
+        columns = jnp.stack([rows.weights, -_y(rows), _y(rows)])
+        return jnp.max(jnp.where(rows.present, columns, -jnp.inf), 1)
+
+    heaviest, low, high = sample.fold(visit, jnp.maximum, jnp.full(3, -jnp.inf, sample.dtype))
+    return jax.lax.stop_gradient(heaviest), -low, high
+
+
+def _y(rows: Rows) -> Array:
+    return cast(Array, rows.y)

@@ -1,0 +1,79 @@
+"""A fit as a NumPyro distribution. NumPyro is imported only when one is asked for."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jdeconv._fits.density import Density
+from jdeconv._fits.likelihood_density import LikelihoodDensity
+from jdeconv._workflow.frozen import Frozen
+
+
+def to_numpyro(fit: Density) -> Any:
+    """Any univariate fit as a `numpyro.distributions.Distribution`.
+
+    Its support is that of a fit from `density`. For other fits it runs from quantile 0 to quantile
+    1, and their density can be 0 in between, which a gradient-based sampler cannot cross.
+
+    >>> import numpy as np, jdeconv as jd
+    >>> w = np.random.default_rng(0).normal(size=2000)
+    >>> prior = jd.to_numpyro(jd.kde(w, jd.noise.Normal(sd=0.3)))
+    >>> print(f"{prior.cdf(0.0):.1f}")
+    0.5
+    """
+    inner = fit.fit if isinstance(fit, Frozen) else fit
+    if not isinstance(inner, Density):
+        raise TypeError(f"fit must be a univariate density, but got {type(inner).__name__}.")
+    return _distribution_class()(inner)
+
+
+@functools.cache
+def _distribution_class() -> type:
+    try:
+        from numpyro.distributions import Distribution, constraints
+    except ImportError as error:
+        raise ImportError("to_numpyro needs NumPyro: pip install 'jdeconv[numpyro]'.") from error
+
+    class Fitted(Distribution):
+        pytree_data_fields = ("fit",)
+        has_rsample = True
+
+        def __init__(self, fit: Density) -> None:
+            self.fit = fit
+            super().__init__()
+
+        @constraints.dependent_property(is_discrete=False, event_dim=0)
+        def support(self) -> Any:
+            if not isinstance(self.fit, LikelihoodDensity):
+                return constraints.interval(*self.fit.quantile(jnp.array([0.0, 1.0])))
+            low, high = self.fit.support
+            return {
+                (False, False): constraints.real,
+                (True, False): constraints.greater_than(low),
+                (False, True): constraints.less_than(high),
+                (True, True): constraints.interval(low, high),
+            }[self.fit.bounded]
+
+        def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+            return self.fit.sample(key, sample_shape)
+
+        def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+            return self.fit.logpdf(value)
+
+        def cdf(self, value: Any) -> Array:
+            return self.fit.cdf(value)
+
+        def icdf(self, q: Any) -> Array:
+            return self.fit.quantile(q)
+
+        @property
+        def mean(self) -> Array:
+            return self.fit.mean()
+
+        @property
+        def variance(self) -> Array:
+            return self.fit.var()
+
+    return Fitted
