@@ -1,0 +1,1 @@
+"""The weighted kernel density estimator of Hazelton and Turlach (2009)."""
