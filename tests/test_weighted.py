@@ -138,8 +138,8 @@ def test_binned_rows_meet_the_optimality_conditions():
     q, b = (formulas.normal_kernels(w[:40], w, 2 * h**2 + k * 0.25) for k in (2, 1))
     implied = (b.mean(1) - q @ r / n) * n**2 / float(fit.ridge)
     assert np.ptp((implied - r[:40])[r[:40] > 0.1]) < 0.02
-    truth = stats.norm.pdf(X[:, None], [-1.5, 2.0], 0.8).mean(1)
-    assert gap(fit.pdf(X), truth) < 0.05
+    truth, blurred = (stats.norm.pdf(X[:, None], [-1.5, 2], sd).mean(1) for sd in (0.8, 0.89**0.5))
+    assert gap(fit.pdf(X), truth) < gap(blurred, truth) / 2
 
 
 def test_other_sizes_compile_nothing(compilations):
@@ -185,6 +185,14 @@ def test_a_failure_in_a_batch_spares_the_rest():
     assert np.isnan(values[1])
     low, high = (formulas.normal_program(W, sd**2, 0.25, 1.0) for sd in (0.49999, 0.50001))
     assert slope == pytest.approx(stats.norm.cdf(1, W, 0.5) @ (high - low) / 2e-5, rel=1e-2)
+
+
+def test_derivative_through_both_selectors():
+    def mass(sd):
+        return weighted_kde(W, jd.noise.Normal(sd=sd)).cdf(1.0)
+
+    expected = float(mass(0.505) - mass(0.495)) / 0.01
+    assert jax.jit(jax.grad(mass))(0.5) == pytest.approx(expected, rel=1e-2)
 
 
 def test_derivatives_where_some_weights_are_zero(x64):

@@ -11,6 +11,7 @@ distance to it, so it is also the certificate on which the loop stops.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
@@ -177,7 +178,7 @@ def _with_derivatives(program: Program, penalty: Array, metric: Metric, ratio: A
     optimum = mass * ratio / jnp.sum(mass * ratio)
 
     def along_face(x: Array) -> Array:
-        return jnp.where(free, x, 0) - jnp.sum(normal * x, axis=-1, keepdims=True) * normal
+        return jnp.where(free, x, 0) - jnp.sum(normal * x) * normal
 
     def stationarity(x: Array) -> Array:
         p = optimum + root * along_face(x)
@@ -185,7 +186,7 @@ def _with_derivatives(program: Program, penalty: Array, metric: Metric, ratio: A
         return along_face(root * gradient) + scale * (x - along_face(x))
 
     def invert(hessian: Callable[[Array], Array], b: Array) -> Array:
-        factor = along_face(root * metric.factor)
+        factor = jax.vmap(along_face)(root * metric.factor)
         lift = (scale + metric.slack) * jnp.eye(len(factor), dtype=b.dtype)
         inner = cho_factor(matmul(factor, factor.T) + lift)
 
@@ -200,5 +201,6 @@ def _with_derivatives(program: Program, penalty: Array, metric: Metric, ratio: A
 
         return lax.custom_linear_solve(hessian, b, iterate, symmetric=True)
 
-    x = lax.custom_root(stationarity, jnp.zeros_like(ratio), lambda _, x: x, invert)
+    # Under vmap, JAX needs this 0 to be batched wherever its derivative is.
+    x = lax.custom_root(stationarity, 0 * ratio, lambda _, x: x, invert)
     return optimum + root * along_face(x)

@@ -11,7 +11,7 @@ from jax import Array
 
 from jdeconv._base.numerics import cell_of, is_double
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._summary.splines import add_stencils, bspline_pieces, stencil
+from jdeconv._base.splines import add_stencils, bspline_pieces, stencil
 
 
 class Stencils(Pytree):

@@ -62,7 +62,8 @@ def estimate(w: Any, noise: Any, weights: Any, options: Options, cells: int | No
 def _attempt(summary: Summary, sample: Sample, options: Options) -> Result:
     h, check = _bandwidth(summary, sample, options.bandwidth)
     # A grid that will be refined is not worth compiling the solver for.
-    if not is_traced(check, options) and check.read() != (Status.OK, 0, 0):
+    found = None if is_traced(summary, options) else check.read()
+    if found and found[0] != Status.OK:
         return Result(check)
     return _solved(summary, sample, options.replace(bandwidth=h), check)
 
