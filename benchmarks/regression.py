@@ -39,7 +39,7 @@ def _fixed(w: Any, y: Any, noise: Any, x: Any, degree: int) -> Any:
     def curve(h: Any) -> Any:
         return kernel_regression(w, y, noise, degree=degree, bandwidth=h, cells=256).predict(x)
 
-    return jax.vmap(curve)(BANDWIDTHS)
+    return jax.vmap(curve)(jax.numpy.asarray(BANDWIDTHS))
 
 
 def best_fixed(design: Design, degree: int) -> float:

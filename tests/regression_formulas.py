@@ -44,3 +44,16 @@ def local_polynomial(w, y, sd, x, h, degree, kernel, family="normal", weights=No
     s, t = normal_equations(row_terms(w, sd, x, h, degree, kernel, family, weights), y)
     matrix = s[np.add.outer(range(degree + 1), range(degree + 1))]
     return np.linalg.solve(matrix.transpose(2, 0, 1), t.T[..., None])[:, 0, 0]
+
+
+def triweight_ridge(w, sd, h, cf, v):
+    """The automatic ridge of a local constant fit, for weights that add up to 1."""
+    u, rule = special.roots_legendre(300)
+    t = (u + 1) / (2 * h)
+    energy = rule / (2 * np.pi * h) * TRANSFORMS["triweight"](h * t) ** 2
+    laws = cf(np.outer(t, np.broadcast_to(sd, len(w))))
+    total = np.abs(laws) ** 2 @ v
+    psi = (np.exp(1j * np.outer(t, w)) * laws.conj()) @ v / total
+    variance, exact = np.abs(laws) ** 2 @ v**2 / total**2, v @ v
+    typical = energy @ (np.abs(psi) ** 2 * exact / variance)
+    return 3 * np.sqrt(typical * energy @ (variance - exact) + 0.1 * (energy.sum() * exact) ** 2)

@@ -30,7 +30,8 @@ def _recentred(sample: Sample) -> tuple[Array, Array]:
         return jnp.stack([jnp.where(usable, x, 0).sum() for x in (column_y(rows), 1)])
 
     total, count = jax.lax.stop_gradient(sample).fold(totals).astype(sample.dtype)
-    centre = total / jnp.maximum(count, 1)
+    # A short mantissa makes the shift exact for whole numbers, so that a risk stays within [0, 1].
+    centre = jax.lax.reduce_precision(total / jnp.maximum(count, 1), 8, 10)
     return column_y(sample) - centre, sample.y_offset + centre
 
 

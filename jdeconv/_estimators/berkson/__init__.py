@@ -1,0 +1,1 @@
+"""Estimators for the Berkson model, X = W + U with U independent of W."""
