@@ -40,10 +40,6 @@ class Criterion(Result):
         """Whether the criterion can be computed at h."""
         return Check.passed().require((h > 0) & (h < jnp.inf), Status.BAD_SMOOTHING, h)
 
-    def minimised(self, search: Callable[["Criterion"], "Tuned"]) -> "Tuned":
-        """The outcome of `tune`, given its search. A criterion of several levels searches each."""
-        return search(self)
-
     def __call__(self, h: Any) -> Array:
         values, check = _evaluate(self, numbers(h, "bandwidth").astype(self.bounds[0].dtype))
         if not is_traced(self, h):
@@ -125,8 +121,7 @@ def tune(
         minimise, optimizer=optimizer, max_steps=max_steps, own_bounds=bounds is None
     )
     # A user's function may close over traced values, which `isolated` could not see.
-    own = isinstance(criterion, _Own)
-    tuned = search(criterion) if own else isolated(lambda c: c.minimised(search), criterion)
+    tuned = search(criterion) if isinstance(criterion, _Own) else isolated(search, criterion)
     if not is_traced(tuned):
         tuned.check.raise_if_failed()
     return tuned
