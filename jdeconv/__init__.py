@@ -1,9 +1,32 @@
 """Densities and regression curves from data measured with error, in JAX."""
 
-from jdeconv import criteria, kernels, noise
+from jdeconv import berkson, criteria, kernels, noise
 from jdeconv._base.status import Status
 from jdeconv._estimators.kde import kde
+from jdeconv._estimators.likelihood.density import density
+from jdeconv._estimators.likelihood.regression import regression
 from jdeconv._estimators.minimum_contrast import minimum_contrast
+from jdeconv._estimators.regression.kernel import kernel_regression
+from jdeconv._estimators.regression.minimum_contrast import minimum_contrast_regression
+from jdeconv._estimators.weighted.estimator import weighted_kde
 from jdeconv._optim.tune import tune
+from jdeconv._workflow.frozen import frozen
+from jdeconv._workflow.to_numpyro import to_numpyro
 
-__all__ = ["Status", "criteria", "kde", "kernels", "minimum_contrast", "noise", "tune"]
+__all__ = [
+    "Status",
+    "berkson",
+    "criteria",
+    "density",
+    "frozen",
+    "kde",
+    "kernel_regression",
+    "kernels",
+    "minimum_contrast",
+    "minimum_contrast_regression",
+    "noise",
+    "regression",
+    "to_numpyro",
+    "tune",
+    "weighted_kde",
+]

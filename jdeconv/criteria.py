@@ -1,5 +1,7 @@
 """Smooth functions of a smoothing parameter, for `jd.tune` to minimise."""
 
 from jdeconv._estimators.density_criteria import bootstrap, cv, normal_reference, penalized, plugin
+from jdeconv._estimators.regression.simex import simex
+from jdeconv._estimators.weighted.estimator import ridge_cv
 
-__all__ = ["bootstrap", "cv", "normal_reference", "penalized", "plugin"]
+__all__ = ["bootstrap", "cv", "normal_reference", "penalized", "plugin", "ridge_cv", "simex"]

@@ -2,11 +2,13 @@
 
 from jdeconv._laws.estimated import from_replicates, from_sample
 from jdeconv._laws.families import Exact, Laplace, Normal, StudentT, Uniform
+from jdeconv._laws.multivariate import MultivariateNormal
 from jdeconv._laws.noise import Noise
 
 __all__ = [
     "Exact",
     "Laplace",
+    "MultivariateNormal",
     "Noise",
     "Normal",
     "StudentT",

@@ -160,7 +160,7 @@ class Result(Pytree):
         if record[0]:
             return f"{name}(status={Status(int(record[0])).name}: {self.message})"
         parts = [f"n={record[1]:,.0f}"] if record[1] else []
-        for field in ("bandwidth", "cutoff", "ridge", "degree", "smoothing"):
+        for field in ("bandwidth", "cutoff", "ridge", "degree", "degrees_of_freedom"):
             if (value := getattr(self, field, None)) is not None:
                 shown = np.array2string(np.asarray(value), formatter={"all": "{:.4g}".format})
                 parts.append(f"{field}={' '.join(shown.split())}")
