@@ -90,15 +90,15 @@ def _solved(summary: Summary, sample: Sample, options: Options, check: Check) ->
     if options.cross_validates:
         sample = sample.replace(y=assign_folds(options.key, sample.rows().weights > 0))
         # The criterion needs the ridge to a percent, not the weights to a rounding error.
-        folds, _ = problem(sample, FOLDS, cells // 4, max(1024, cells // 4))
+        folds = problem(sample, FOLDS, cells // 4, max(1024, cells // 4))
         if options.ridge is None:
             return cross_validation(folds)
 
-    most_rows = max(cells, 8 * CHUNK if is_double(sample.dtype) else CHUNK)
-    whole, bins = problem(sample, 1, cells, most_rows)
+    most_rows = max(2 * cells, 8 * CHUNK if is_double(sample.dtype) else CHUNK)
+    whole = problem(sample, 1, 2 * cells, most_rows)
     ridge, p, check = optimum(whole, folds, options)
     spline = _kernel_sum(whole, p, _pitch(summary, options.bandwidth / summary.grid.axis.step))
-    if bins is not None:
+    if len(sample.w) > most_rows:
         p = _shared_out(p, whole.mass[0], summary, sample)
     reported = map(check.mask, (options.bandwidth, ridge, present * p))
     return WeightedDensity(check, summary.grid.axis, spline, jnp.zeros_like(ridge), *reported)
@@ -124,7 +124,7 @@ def _problem(
     folds: int,
     atoms: int,
     most_rows: int,
-) -> tuple[LatticeProblem, Bins | None]:
+) -> LatticeProblem:
     """With kernels at the rows if there are at most `most_rows`, and otherwise at `atoms` bins."""
     grid, resolution = summary.grid, summary.grid.resolution
     h = options.bandwidth / grid.axis.step
@@ -140,16 +140,15 @@ def _problem(
         combs = sample.fold(lambda rows: jax.vmap(grid.spread, (None, 0))(rows, by_fold(rows)))
     combs /= combs.sum()
 
-    bins = None
     if len(sample.w) <= most_rows:
         positions, mass = _places(summary, sample.rows()), by_fold(sample.rows())
     else:
-        bins = Bins.over(grid.z[:, None], resolution.size / 2, atoms)
-        positions, mass = bins.positions, jnp.maximum(jax.vmap(bins.spread)(combs.sum(2)), 0)
+        positions = _bins(summary, sample.rows(), atoms).positions
+        mass = sample.fold(lambda rows: jax.vmap(_bins(summary, rows, atoms).spread)(by_fold(rows)))
 
     entries = Stencils.at(grid.z[:, None] / pitch, side)
     t = entries.angles[:, 0] / pitch
-    problem = LatticeProblem(
+    return LatticeProblem(
         check=check,
         mass=mass / mass.sum(),
         size=summary.effective_size,
@@ -163,11 +162,14 @@ def _problem(
         spacing=(pitch / h)[None],
         absolute=options.absolute,
     )
-    return problem, bins
 
 
 def _places(summary: Summary, rows: Rows) -> Array:
     return jnp.where(rows.weights > 0, summary.grid.axis.place(rows.unbiased), 0)[:, None]
+
+
+def _bins(summary: Summary, rows: Rows, count: int) -> Bins:
+    return Bins.over(_places(summary, rows), summary.grid.resolution.size / 2, count)
 
 
 def _kernel_sum(problem: LatticeProblem, p: Array, pitch: Array) -> Spline:
@@ -181,10 +183,5 @@ def _kernel_sum(problem: LatticeProblem, p: Array, pitch: Array) -> Spline:
 def _shared_out(p: Array, mass: Array, summary: Summary, sample: Sample) -> Array:
     """Each row's part of the bins' probabilities."""
     ratio = jnp.where(mass > 1e-12, p / jnp.where(mass > 1e-12, mass, 1), 0)
-
-    def visit(rows: Rows) -> Array:
-        bins = Bins.over(_places(summary, rows), summary.grid.resolution.size / 2, len(p))
-        return rows.weights * bins.gather(ratio)
-
-    shares = sample.map(visit)
+    shares = sample.map(lambda rows: rows.weights * _bins(summary, rows, len(p)).gather(ratio))
     return shares / shares.sum()
