@@ -21,7 +21,9 @@ Predictors = Sequence[Array] | Array
 #: A pytree that maps (predictors, nodes) to (nodes, outcomes), each node on its own.
 Law = Callable[[Predictors], Array]
 
-_MOST_STEPS = 80
+_MOST_STEPS = 200
+# A larger shift would make the search crawl where the objective is only slightly concave.
+_LEAST_SHIFT = 1e-3
 
 
 class Counts(Pytree):
@@ -71,9 +73,8 @@ class Problem(Pytree):
         pull = matmul(counts.kernel.T, 1 - ratio)
         bends = _at_nodes(jax.grad(lambda p: jnp.sum(pull * counts.law(p))), self.predictors)
         bent = jnp.einsum("qpg,qgk->pgk", jnp.stack(bends), self.design, precision="highest")
-        hessian = _squared(jacobian, self._padded(ratio / mean)) + matmul(
-            _stacked(self.design).T, _stacked(bent)
-        )
+        hessian = _squared(jacobian, self._padded(ratio / mean))
+        hessian += matmul(_stacked(self.design).T, _stacked(bent))
         return matmul(jnp.concatenate([1 - ratio.ravel(), self.residuals]), jacobian), hessian
 
     def information(self) -> Array:
@@ -86,9 +87,8 @@ class Problem(Pytree):
         slopes = _at_nodes(self.counts.law, self.predictors)
         at_nodes = jnp.einsum("pgy,pgk->gyk", slopes, self.design, precision="highest")
         jacobian = jnp.tensordot(self.counts.kernel, at_nodes, 1, precision="highest")
-        return self.counts.expected(self.predictors), jnp.concatenate(
-            [_stacked(jacobian), self.rows]
-        )
+        mean = self.counts.expected(self.predictors)
+        return mean, jnp.concatenate([_stacked(jacobian), self.rows])
 
     def _padded(self, weights: Array) -> Array:
         return jnp.concatenate([weights.ravel(), jnp.ones_like(self.residuals)])
@@ -111,7 +111,9 @@ def solve(problem: Problem) -> tuple[Array, Array]:
         ceiling = value + 100 * eps * (jnp.abs(value) + jnp.sqrt(size))
 
         def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
-            return trial[0] / 3, here.moved(trial[0] / 3 * move).value()
+            # A wild step can overflow to −∞, which is no gain.
+            reached = here.moved(trial[0] / 3 * move).value()
+            return trial[0] / 3, jnp.where(jnp.isfinite(reached), reached, jnp.nan)
 
         length, reached = jax.lax.while_loop(
             lambda trial: ~(trial[1] <= ceiling) & (trial[0] > 1e-6),
@@ -147,13 +149,13 @@ def _shifted_factor(hessian: Array) -> tuple[Array, Array]:
     identity = jnp.eye(len(hessian), dtype=hessian.dtype)
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        return jnp.linalg.cholesky(hessian + state[1] * identity), 4 * state[1] + 0.2
+        return jnp.linalg.cholesky(hessian + state[1] * identity), 4 * state[1] + _LEAST_SHIFT
 
     start = jnp.full_like(hessian, jnp.nan), jnp.zeros((), hessian.dtype)
     factor, shift = jax.lax.while_loop(
         lambda state: ~jnp.isfinite(state[0][-1, -1]) & (state[1] < 1e12), attempt, start
     )
-    return factor, shift < 0.5
+    return factor, shift < 2 * _LEAST_SHIFT
 
 
 def _at_nodes(function: Callable[[Predictors], Any], predictors: Array) -> Any:

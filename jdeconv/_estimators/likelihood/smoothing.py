@@ -1,7 +1,7 @@
 """Cubic splines on a mesh, with a penalty that varies along it and is learnt from the data.
 
 Each difference of the coefficients is normal with a log variance of its own. These are
-`base + bumps @ u` with u ~ N(0, I): a smooth random curve. u climbs the marginal likelihood, in
+`bumps @ u` with u ~ N(0, I): a smooth random curve. u climbs the marginal likelihood, in
 Laplace's approximation, by Fisher scoring.
 """
 
@@ -161,11 +161,10 @@ def smooth(counts: Counts, design: Any, penalty: Penalty, start: Array, stages: 
         move /= (1 + jnp.mean((matmul(penalty.bumps, move) / 2.5) ** 4)) ** 0.25
 
         occam = (log_variances.sum() + jnp.sum(u**2)) / 2 + jnp.log(jnp.diag(factor)).sum()
-        converged = found.converged * last.converged
-        return (
-            found._replace(evidence=found.evidence - occam, converged=converged),
-            u + move,
-        ), None
+        found = found._replace(
+            evidence=found.evidence - occam, converged=found.converged * last.converged
+        )
+        return (found, u + move), None
 
     # Before any fit, the rows are taken to inform all coefficients alike.
     evenly = jnp.sqrt(counts.observed.sum()) / len(start) * jnp.eye(len(start), dtype=start.dtype)
