@@ -8,24 +8,24 @@ import numpy as np
 import jdeconv as jd
 from benchmarks.harness import SD, Data, Job, X
 from benchmarks.jobs_kde import NOISE
-from jdeconv._estimators.weighted.estimator import weighted_kde
-from jdeconv._laws.multivariate import MultivariateNormal
 
 # ks evaluates on 151 × 151 points.
 PLANE = np.stack(np.meshgrid(*[np.linspace(-9, 9, 151)] * 2), -1)
 
 
 def default(d: Data) -> Any:
-    return weighted_kde(d.w, NOISE).pdf(X)
+    return jd.weighted_kde(d.w, NOISE).pdf(X)
 
 
 def ridge_given(d: Data) -> Any:
-    return weighted_kde(d.w, NOISE, ridge=1.0).pdf(X)
+    return jd.weighted_kde(d.w, NOISE, ridge=1.0).pdf(X)
 
 
 def in_plane(d: Data, **options: Any) -> Any:
     """The second variable is the first in reverse order, and so independent of it."""
-    return weighted_kde(np.c_[d.w, d.w[::-1]], MultivariateNormal(SD**2 * np.eye(2)), **options)
+    return jd.weighted_kde(
+        np.c_[d.w, d.w[::-1]], jd.noise.MultivariateNormal(SD**2 * np.eye(2)), **options
+    )
 
 
 def plane_given(d: Data) -> Any:
@@ -36,9 +36,9 @@ def plane_default(d: Data) -> Any:
     return in_plane(d).pdf(np.c_[X, X])
 
 
-jitted = jax.jit(lambda w: weighted_kde(w, NOISE).pdf(X))
+jitted = jax.jit(lambda w: jd.weighted_kde(w, NOISE).pdf(X))
 samples = jax.jit(jax.vmap(jitted))
-slope = jax.jit(jax.grad(lambda sd, w: weighted_kde(w, jd.noise.Normal(sd=sd)).cdf(1.0)))
+slope = jax.jit(jax.grad(lambda sd, w: jd.weighted_kde(w, jd.noise.Normal(sd=sd)).cdf(1.0)))
 
 JOBS = [
     Job("weighted_kde, ridge 1", 1000, ridge_given, "deconwk_fixed", 50),

@@ -11,7 +11,6 @@ import numpy as np
 
 import jdeconv as jd
 from benchmarks import panel
-from jdeconv._estimators.weighted.estimator import weighted_kde
 
 #: The talk's figures for densities 1 to 4, by var(U) / var(X) and n.
 TALK = {
@@ -30,10 +29,10 @@ def errors(cell: panel.Cell, replicate: int, absolute: bool) -> tuple[float, flo
     """The integrated squared errors of the weighted KDE and of its rival on one sample."""
     w, noise, x = panel.draw(cell, replicate), jd.noise.Normal(sd=cell.error_sd), cell.grid
     if absolute:
-        rival = weighted_kde(w, noise, discrepancy="absolute").pdf(x)
+        rival = jd.weighted_kde(w, noise, discrepancy="absolute").pdf(x)
     else:
         rival = jd.kde(w, noise).raw_pdf(x)
-    return panel.ise(cell, np.asarray(weighted_kde(w, noise).pdf(x))), panel.ise(cell, rival)
+    return panel.ise(cell, np.asarray(jd.weighted_kde(w, noise).pdf(x))), panel.ise(cell, rival)
 
 
 def main() -> None:

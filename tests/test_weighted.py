@@ -10,7 +10,6 @@ import pytest
 from scipy import stats
 
 import jdeconv as jd
-from jdeconv._estimators.weighted.estimator import ridge_cv, weighted_kde
 from jdeconv._estimators.weighted.ridge import assign_folds
 from tests import weighted_formulas as formulas
 from tests.formulas import Exponential, assert_derivatives, bimodal, gap
@@ -28,7 +27,7 @@ def test_reference_cases(cases):
     for case in cases("weighted_kde_[0-9f]*").values():
         given, expected = case["inputs"], case["expected"]
         noise = jd.noise.Normal(sd=given["error"]["sd"])
-        fit = weighted_kde(given["w"], noise, bandwidth=given["bandwidth"], ridge=given["ridge"])
+        fit = jd.weighted_kde(given["w"], noise, bandwidth=given["bandwidth"], ridge=given["ridge"])
         assert gap(fit.pdf(given["x"]), expected["pdf"]) < 1e-4
         assert gap(fit.weights, expected["weights"]) < 1e-3
 
@@ -36,7 +35,7 @@ def test_reference_cases(cases):
 def test_sheather_jones_reference_cases(cases):
     for name, case in cases("sheather_jones_dpi_*").items():
         noise = jd.noise.Normal(sd=9.148 if "framingham" in name else 0.0)
-        found = weighted_kde(case["inputs"]["w"], noise, ridge=10.0).bandwidth
+        found = jd.weighted_kde(case["inputs"]["w"], noise, ridge=10.0).bandwidth
         assert found == pytest.approx(case["formula"]["bandwidth_unbinned"], rel=1e-4)
 
 
@@ -45,7 +44,7 @@ def test_sheather_jones_reference_cases(cases):
 )
 def test_solves_the_program(seed, n, sd, h, log_ridge):
     w, ridge = bimodal(n, seed, sd), 10**log_ridge
-    fit = weighted_kde(w, jd.noise.Normal(sd=sd), bandwidth=h, ridge=ridge)
+    fit = jd.weighted_kde(w, jd.noise.Normal(sd=sd), bandwidth=h, ridge=ridge)
     assert_matches(fit, formulas.normal_program(w, sd**2, h**2, ridge), w)
 
 
@@ -54,31 +53,31 @@ def test_a_biased_law_with_sizes_and_weights_for_each_row():
     sd, v = rng.uniform(0, 1, 200), rng.uniform(0.2, 2, 200)
     w = bimodal(200, sd=0) + rng.exponential(sd)
     p = formulas.fourier_program(w, sd, "exponential", 0.4, 5.0, v, mean=1)
-    fit = weighted_kde(w, Exponential(sd=sd), bandwidth=0.4, ridge=5.0, weights=1000 * v)
+    fit = jd.weighted_kde(w, Exponential(sd=sd), bandwidth=0.4, ridge=5.0, weights=1000 * v)
     assert_matches(fit, p, w - sd)
 
     # One more row has no weight, and another no information.
     w, sd, v = np.r_[np.nan, w, 3.0], np.r_[np.nan, sd, np.inf], np.r_[0, v, 1]
-    padded = weighted_kde(w, Exponential(sd=sd), bandwidth=0.4, ridge=5.0, weights=v)
+    padded = jd.weighted_kde(w, Exponential(sd=sd), bandwidth=0.4, ridge=5.0, weights=v)
     assert gap(padded.pdf(X), fit.pdf(X)) < 1e-4
     assert padded.weights[0] == padded.weights[-1] == 0
 
 
 def test_absolute_difference():
-    fit = weighted_kde(W[:60], NOISE, bandwidth=0.5, ridge=3.0, discrepancy="absolute")
+    fit = jd.weighted_kde(W[:60], NOISE, bandwidth=0.5, ridge=3.0, discrepancy="absolute")
     assert_matches(fit, formulas.absolute_program(W[:60], 0.5, 0.5, 3.0), W[:60])
 
 
 def test_a_users_optimizer_is_used_and_certified():
     optimizer = optax.adam(0.1)
-    fit = weighted_kde(W, NOISE, bandwidth=0.5, ridge=1.0, optimizer=optimizer)
+    fit = jd.weighted_kde(W, NOISE, bandwidth=0.5, ridge=1.0, optimizer=optimizer)
     assert_matches(fit, formulas.normal_program(W, 0.25, 0.25, 1.0), W)
     with pytest.raises(ValueError, match="did not converge"):
-        weighted_kde(W, NOISE, bandwidth=0.5, ridge=1.0, optimizer=optax.set_to_zero())
+        jd.weighted_kde(W, NOISE, bandwidth=0.5, ridge=1.0, optimizer=optax.set_to_zero())
 
 
 def test_defaults_follow_their_formulas():
-    fit, criterion = weighted_kde(W, NOISE), ridge_cv(W, NOISE)
+    fit, criterion = jd.weighted_kde(W, NOISE), jd.criteria.ridge_cv(W, NOISE)
     h, ridge = float(fit.bandwidth), float(fit.ridge)
     assert h == pytest.approx(formulas.sheather_jones(W), rel=1e-4)
     assert_matches(fit, formulas.normal_program(W, 0.25, h**2, ridge), W)
@@ -93,7 +92,7 @@ def test_defaults_follow_their_formulas():
 
 
 def test_is_one_distribution():
-    fit, x = weighted_kde(W, NOISE), np.linspace(-500, 500, 100_001)
+    fit, x = jd.weighted_kde(W, NOISE), np.linspace(-500, 500, 100_001)
     p, levels = np.asarray(fit.weights, float) / len(W), np.array([0.01, 0.5, 0.99])
     assert np.trapezoid(np.asarray(fit.pdf(x), float), x) == pytest.approx(1, abs=1e-5)
     assert gap(fit.cdf(X), stats.norm.cdf(X[:, None], W, fit.bandwidth) @ p) < 1e-5
@@ -103,14 +102,14 @@ def test_is_one_distribution():
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-6, 0), (1e6, 0), (-1, 2000)])
 def test_free_of_units(scale, shift):
-    fit = weighted_kde(W, NOISE)
-    moved = weighted_kde(scale * W + shift, jd.noise.Normal(sd=0.5 * abs(scale)))
+    fit = jd.weighted_kde(W, NOISE)
+    moved = jd.weighted_kde(scale * W + shift, jd.noise.Normal(sd=0.5 * abs(scale)))
     assert moved.ridge * abs(scale) == pytest.approx(float(fit.ridge), rel=2e-3)
     assert gap(moved.pdf(scale * X + shift) * abs(scale), fit.pdf(X)) < 1e-4
 
 
 def test_the_key_draws_the_folds():
-    assert weighted_kde(W, NOISE, key=jax.random.key(1)).ridge != weighted_kde(W, NOISE).ridge
+    assert jd.weighted_kde(W, NOISE, key=jax.random.key(1)).ridge != jd.weighted_kde(W, NOISE).ridge
     present = np.arange(300) % 3 > 0
     folds = assign_folds(jax.random.key(0), jnp.asarray(present))[present]
     np.testing.assert_array_equal(folds, assign_folds(jax.random.key(0), jnp.ones(200, bool)))
@@ -118,13 +117,13 @@ def test_the_key_draws_the_folds():
 
 def test_rounding_is_not_taken_for_detail():
     w = np.random.default_rng(0).normal(size=250) * 1.1
-    rounded, exact = (weighted_kde(each, NOISE).bandwidth for each in (np.round(w), w))
+    rounded, exact = (jd.weighted_kde(each, NOISE).bandwidth for each in (np.round(w), w))
     assert rounded == pytest.approx(float(exact), rel=0.25)
 
 
 def test_distant_clusters_and_an_outlier_are_resolved():
     w = np.r_[W[:100], W[100:] + 3000, 1e6]
-    fit = weighted_kde(w, NOISE, ridge=20.0)
+    fit = jd.weighted_kde(w, NOISE, ridge=20.0)
     assert fit.bandwidth < 2 * formulas.sheather_jones(W[:100])
     assert_matches(fit, formulas.normal_program(w, 0.25, float(fit.bandwidth) ** 2, 20.0), w)
 
@@ -132,7 +131,7 @@ def test_distant_clusters_and_an_outlier_are_resolved():
 def test_binned_rows_meet_the_optimality_conditions():
     n = 100_000
     w = bimodal(n)
-    fit = weighted_kde(w, NOISE)
+    fit = jd.weighted_kde(w, NOISE)
     r, h = np.asarray(fit.weights, float), float(fit.bandwidth)
     assert gap(fit.pdf(X[::4]), formulas.normal_kernels(X[::4], w, h**2) @ r / n) < 1e-4
     q, b = (formulas.normal_kernels(w[:40], w, 2 * h**2 + k * 0.25) for k in (2, 1))
@@ -143,9 +142,9 @@ def test_binned_rows_meet_the_optimality_conditions():
 
 
 def test_other_sizes_compile_nothing(compilations):
-    weighted_kde(W, NOISE).pdf(X)
+    jd.weighted_kde(W, NOISE).pdf(X)
     with compilations() as seen:
-        fit = weighted_kde(list(W[:150]), NOISE)
+        fit = jd.weighted_kde(list(W[:150]), NOISE)
         fit.pdf(X)
     assert not seen
     assert fit.weights.shape == (150,)
@@ -168,12 +167,12 @@ def test_other_sizes_compile_nothing(compilations):
 )
 def test_bad_input_is_named(w, options, message):
     with pytest.raises(ValueError, match=message):
-        weighted_kde(w, NOISE, **options)
+        jd.weighted_kde(w, NOISE, **options)
 
 
 def test_a_failure_in_a_batch_spares_the_rest():
     def mass(sd, ridge):
-        fit = weighted_kde(W, jd.noise.Normal(sd=sd), bandwidth=0.5, ridge=ridge)
+        fit = jd.weighted_kde(W, jd.noise.Normal(sd=sd), bandwidth=0.5, ridge=ridge)
         return fit.cdf(1.0), fit.status
 
     def total(sd):
@@ -189,7 +188,7 @@ def test_a_failure_in_a_batch_spares_the_rest():
 
 def test_derivative_through_both_selectors():
     def mass(sd):
-        return weighted_kde(W, jd.noise.Normal(sd=sd)).cdf(1.0)
+        return jd.weighted_kde(W, jd.noise.Normal(sd=sd)).cdf(1.0)
 
     expected = float(mass(0.505) - mass(0.495)) / 0.01
     assert jax.jit(jax.grad(mass))(0.5) == pytest.approx(expected, rel=1e-2)
@@ -200,7 +199,9 @@ def test_derivatives_where_some_weights_are_zero(x64):
 
     def fitted(s):
         noise = jd.noise.Normal(sd=0.9 + s)
-        return weighted_kde(w + s * a, noise, bandwidth=0.5 - s, ridge=0.5 + s, weights=1 + s * b)
+        return jd.weighted_kde(
+            w + s * a, noise, bandwidth=0.5 - s, ridge=0.5 + s, weights=1 + s * b
+        )
 
     fit = jax.jit(fitted)(0.0)
     assert np.sum(fit.weights == 0) > 5

@@ -6,8 +6,6 @@ import pytest
 from scipy import special, stats
 
 import jdeconv as jd
-from jdeconv._estimators.weighted.estimator import weighted_kde
-from jdeconv._laws.multivariate import MultivariateNormal
 from tests import weighted_formulas as formulas
 from tests.formulas import gap
 
@@ -21,15 +19,15 @@ def correlated(n, d):
 def test_reference_cases(cases):
     for case in cases("weighted_kde_mv_*").values():
         given, expected = case["inputs"], case["expected"]
-        noise = MultivariateNormal(cov=given["error"]["cov"])
-        fit = weighted_kde(given["w"], noise, bandwidth=given["bandwidth"], ridge=given["ridge"])
+        noise = jd.noise.MultivariateNormal(cov=given["error"]["cov"])
+        fit = jd.weighted_kde(given["w"], noise, bandwidth=given["bandwidth"], ridge=given["ridge"])
         assert gap(fit.pdf(given["x"]), expected["pdf"]) < 1e-4
         assert gap(fit.weights, expected["weights"]) < 1e-3
 
 
 def test_defaults_in_three_dimensions():
     w, cov = correlated(250, 3)
-    fit = weighted_kde(w, MultivariateNormal(cov))
+    fit = jd.weighted_kde(w, jd.noise.MultivariateNormal(cov))
     h = np.asarray(fit.bandwidth, float)
     p = formulas.normal_program(w, cov, h, float(fit.ridge))
     assert gap(fit.pdf(w), formulas.normal_kernels(w, w, h) @ p) < 1e-4
@@ -38,18 +36,22 @@ def test_defaults_in_three_dimensions():
     assert np.trace(np.cov(w.T) + h - fit.cov()) > np.trace(cov) / 2
 
     scales = np.array([1e-6, 1.0, 1e6])
-    moved = weighted_kde((w + 100) * scales, MultivariateNormal(cov * scales * scales[:, None]))
+    moved = jd.weighted_kde(
+        (w + 100) * scales, jd.noise.MultivariateNormal(cov * scales * scales[:, None])
+    )
     assert gap(moved.pdf((w + 100) * scales), fit.pdf(w)) < 1e-4
 
     with pytest.raises(ValueError, match="collinear"):
-        weighted_kde(w[:, [0, 1, 1]], MultivariateNormal(cov))
+        jd.weighted_kde(w[:, [0, 1, 1]], jd.noise.MultivariateNormal(cov))
 
 
 def test_methods_agree_in_six_dimensions():
     w, cov = correlated(120, 6)
     v, h = np.random.default_rng(0).uniform(0.5, 2, 120), 0.4 * np.cov(w.T)
     padded = np.vstack([w, np.full(6, np.nan)])
-    fit = weighted_kde(padded, MultivariateNormal(cov), bandwidth=h, ridge=0.01, weights=[*v, 0])
+    fit = jd.weighted_kde(
+        padded, jd.noise.MultivariateNormal(cov), bandwidth=h, ridge=0.01, weights=[*v, 0]
+    )
     p = formulas.normal_program(w, cov, h, 0.01, v)
     assert gap(fit.weights, [*120 * p, 0]) < 1e-3
 
@@ -74,7 +76,7 @@ def test_the_lattice_meets_the_optimality_conditions_despite_an_outlier():
     w, cov = correlated(3000, 2)
     w[-1] = 1e5, -1e5
     n, h = len(w), 0.08 * np.eye(2) + 0.02
-    fit = weighted_kde(w, MultivariateNormal(cov), bandwidth=h)
+    fit = jd.weighted_kde(w, jd.noise.MultivariateNormal(cov), bandwidth=h)
     r = np.asarray(fit.weights, float)
     q, b = (formulas.normal_kernels(w[-300:], w, 2 * h + k * cov) for k in (2, 1))
     implied, r = (b.mean(1) - q @ r / n) * n**2 / float(fit.ridge), r[-300:]
@@ -91,7 +93,9 @@ def test_derivative_in_two_dimensions():
 
     def ours(s):
         w, cov, h, ridge = given(s)
-        return weighted_kde(w, MultivariateNormal(cov), bandwidth=h, ridge=ridge).pdf(np.ones(2))
+        return jd.weighted_kde(w, jd.noise.MultivariateNormal(cov), bandwidth=h, ridge=ridge).pdf(
+            np.ones(2)
+        )
 
     def formula(s):
         w, _, h, _ = given(s)
@@ -118,26 +122,32 @@ def test_derivative_in_two_dimensions():
 def test_refusals(shape, options, message):
     w, cov = correlated(*shape)
     with pytest.raises(ValueError, match=message):
-        weighted_kde(w, MultivariateNormal(cov), **options)
+        jd.weighted_kde(w, jd.noise.MultivariateNormal(cov), **options)
 
 
 def test_bad_rows_and_laws_are_named():
     w, cov = correlated(120, 2)
     with pytest.raises(TypeError, match="MultivariateNormal"):
-        weighted_kde(w, jd.noise.Laplace(sd=0.5))
+        jd.weighted_kde(w, jd.noise.Laplace(sd=0.5))
     w[3, 1] = np.nan
     with pytest.raises(ValueError, match="1 missing"):
-        weighted_kde(w, MultivariateNormal(cov))
+        jd.weighted_kde(w, jd.noise.MultivariateNormal(cov))
     for bad in ([[1, 2], [2, 1]], [[1, 0.5], [0, 1]], [[np.nan, 0], [0, 1]], [[-1e-9, 0], [0, 1]]):
         with pytest.raises(ValueError, match="positive semi-definite"):
-            MultivariateNormal(bad)
+            jd.noise.MultivariateNormal(bad)
 
 
 def test_the_law():
     cov, u = np.array([[2.0, -0.5], [-0.5, 0.3]]), np.array([[0.3, -1.0], [1.0, 0.2]])
-    law = MultivariateNormal(cov)
+    law = jd.noise.MultivariateNormal(cov)
     np.testing.assert_allclose(law.pdf(u), stats.multivariate_normal(cov=cov).pdf(u), rtol=1e-5)
     draws = np.asarray(law.sample(jax.random.key(0), 40_000))
     np.testing.assert_allclose(law.cf(u), np.cos(draws @ u.T).mean(0), atol=0.02)
-    exact = MultivariateNormal([[1, 0], [0, 0]]).sample(jax.random.key(0), 40_000)
+    exact = jd.noise.MultivariateNormal([[1, 0], [0, 0]]).sample(jax.random.key(0), 40_000)
     np.testing.assert_allclose(exact.std(0), [1, 0], atol=0.02)
+
+
+def test_rows_too_spread_for_the_lattice_are_refused():
+    w, _ = correlated(3000, 2)
+    with pytest.raises(ValueError, match="limit is 1024"):
+        jd.weighted_kde(w, jd.noise.Exact(), bandwidth=1e-5 * np.eye(2))

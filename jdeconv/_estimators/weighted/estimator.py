@@ -54,6 +54,13 @@ def weighted_kde(
     Returns:
         A density with `bandwidth`, `ridge` and `weights`, which are n p and so have mean 1. For
         several variables it has `pdf`, `logpdf`, `sample`, `mean`, `cov` and `marginal`.
+
+    >>> import numpy as np, jdeconv as jd
+    >>> rng = np.random.default_rng(0)
+    >>> w = rng.normal(size=250) + rng.normal(scale=0.5, size=250)
+    >>> fit = jd.weighted_kde(w, jd.noise.Normal(sd=0.5))
+    >>> print(f"{fit.cdf(0.0):.1f} {fit.weights.mean():.1f}")
+    0.5 1.0
     """
     if ridge is None:
         raise TypeError('ridge must be a number or "cv", but got None.')
