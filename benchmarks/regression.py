@@ -1,14 +1,14 @@
 """The accuracy of the Fourier regression estimators on the designs of `curves.py`.
 
-    python -m benchmarks.regression [DEGREE ...]
+    python -m benchmarks.regression [--samples 40] [--rows 250] [DEGREE ...]
 
-Each mean integrated squared error (MISE) is over 40 samples of 250 rows, or 20 of 2,500. The best
-fixed bandwidth is picked afterwards for each design, on the same samples.
+Each mean integrated squared error (MISE) is over that many samples of 250 rows, or half as many of
+2,500. The best fixed bandwidth is picked afterwards for each design, on those samples.
 """
 
+import argparse
 import csv
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,12 +25,12 @@ BANDWIDTHS = np.geomspace(0.04, 1.0, 34)
 DEFAULT_DEGREE = 2
 
 
-def samples(design: Design) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [design.sample(replicate) for replicate in range(40 if design.n <= 250 else 20)]
+def samples(design: Design, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [design.sample(replicate) for replicate in range(count // (1 + (design.n > 250)))]
 
 
-def mise(estimator: Callable[..., Any], design: Design) -> float:
-    curves = [estimator(w, y, design.noise).predict(design.x) for w, y in samples(design)]
+def mise(estimator: Callable[..., Any], design: Design, count: int) -> float:
+    curves = [estimator(w, y, design.noise).predict(design.x) for w, y in samples(design, count)]
     return float(design.error(curves).mean())
 
 
@@ -42,8 +42,8 @@ def _fixed(w: Any, y: Any, noise: Any, x: Any, degree: int) -> Any:
     return jax.vmap(curve)(jax.numpy.asarray(BANDWIDTHS))
 
 
-def best_fixed(design: Design, degree: int) -> float:
-    curves = [_fixed(w, y, design.noise, design.x, degree) for w, y in samples(design)]
+def best_fixed(design: Design, degree: int, count: int) -> float:
+    curves = [_fixed(w, y, design.noise, design.x, degree) for w, y in samples(design, count)]
     return float(np.nanmin(design.error(curves).mean(0)))
 
 
@@ -73,32 +73,39 @@ def against_the_peer(estimator: Callable[..., Any]) -> str:
     )
 
 
-def report(title: str, errors: np.ndarray, base: np.ndarray) -> None:
+def report(title: str, designs: Sequence[Design], errors: np.ndarray, base: np.ndarray) -> None:
     ratios = errors / base
-    groups = {curve: [design.curve == curve for design in DESIGNS] for curve in CURVES}
-    groups |= {f"n={n}": [design.n == n for design in DESIGNS] for n in (250, 2500)}
+    groups = {curve: [design.curve == curve for design in designs] for curve in CURVES}
+    groups |= {
+        f"n={n}": [design.n == n for design in designs] for n in sorted({d.n for d in designs})
+    }
     parts = ", ".join(f"{name} {geometric_mean(ratios[kept]):.2f}" for name, kept in groups.items())
     print(f"{title}: {geometric_mean(ratios):.2f} ({parts}; worst {ratios.max():.2f})", flush=True)
 
 
-def main(degrees: Sequence[int]) -> None:
-    naive = np.array([mise(ignoring_the_error, design) for design in DESIGNS])
+def main(degrees: Sequence[int], count: int, designs: Sequence[Design]) -> None:
+    naive = np.array([mise(ignoring_the_error, design, count) for design in designs])
     for degree in degrees:
         estimator = functools.partial(kernel_regression, degree=degree)
-        errors = np.array([mise(estimator, design) for design in DESIGNS])
-        best = np.array([best_fixed(design, degree) for design in DESIGNS])
+        errors = np.array([mise(estimator, design, count) for design in designs])
+        best = np.array([best_fixed(design, degree, count) for design in designs])
         if degree == DEFAULT_DEGREE:
             print("design, then MISE: default, best fixed bandwidth, error ignored")
-            for design, *row in zip(DESIGNS, errors, best, naive, strict=True):
+            for design, *row in zip(designs, errors, best, naive, strict=True):
                 print(*design[:4], *(f"{value:.4f}" for value in row), f"{row[0] / row[1]:.2f}")
-        report(f"degree {degree} over its best fixed bandwidth", errors, best)
-        print(f"  designs above 1.5: {np.sum(errors > 1.5 * best)} of {len(DESIGNS)}")
-        report(f"degree {degree} over the fit that ignores the error", errors, naive)
+        report(f"degree {degree} over its best fixed bandwidth", designs, errors, best)
+        print(f"  designs above 1.5: {np.sum(errors > 1.5 * best)} of {len(designs)}")
+        report(f"degree {degree} over the fit that ignores the error", designs, errors, naive)
         print(f"degree {degree} over reg_deconvolve: {against_the_peer(estimator)}", flush=True)
-    errors = np.array([mise(minimum_contrast_regression, design) for design in DESIGNS])
-    report("minimum contrast over the fit that ignores the error", errors, naive)
+    errors = np.array([mise(minimum_contrast_regression, design, count) for design in designs])
+    report("minimum contrast over the fit that ignores the error", designs, errors, naive)
     print(f"minimum contrast over reg_deconvolve: {against_the_peer(minimum_contrast_regression)}")
 
 
 if __name__ == "__main__":
-    main([int(degree) for degree in sys.argv[1:]] or range(4))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("degrees", nargs="*", type=int, default=range(4))
+    parser.add_argument("--samples", type=int, default=40)
+    parser.add_argument("--rows", type=int, help="keep only the designs of this size")
+    options = parser.parse_args()
+    main(options.degrees, options.samples, [d for d in DESIGNS if options.rows in (None, d.n)])

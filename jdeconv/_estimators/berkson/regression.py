@@ -21,6 +21,7 @@ from jdeconv._base.numerics import matmul
 from jdeconv._base.status import Status
 from jdeconv._estimators.regression.response import (
     column_y,
+    extremes,
     minimum_or_widest,
     paired_sample,
     response_range,
@@ -144,8 +145,8 @@ def _regression(summary: Summary, sample: Sample, bandwidth: Array | Selector) -
     rows = rows.keep(rows.noise.sd <= 1.001 * summary.noise.sd[-1])
     v, sd = rows.weights / rows.weights.sum(), rows.noise.sd / axis.step
     z = jnp.where(rows.present, axis.place(rows.unbiased) + 2 * rows.noise.mean / axis.step, 0)
-    low, high = (jnp.where(rows.present, z, end) for end in (jnp.inf, -jnp.inf))
-    middle, half = (high.max() + low.min()) / 2, (high.max() - low.min()) / 2
+    low, high = extremes(z, rows.present)
+    middle, half = (high + low) / 2, (high - low) / 2
     reach = half + 2 * jnp.sum(v * sd * half / jnp.hypot(sd, half))
     t = _frequencies(waves, z.dtype) / (reach * axis.step)
 

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jdeconv._estimators.regression.levels import Draws
 from jdeconv._estimators.regression.local_polynomial import Smoother
 from jdeconv._estimators.regression.ratio import MomentCurve
 from jdeconv._estimators.regression.response import centred_response, paired_sample
-from jdeconv._estimators.regression.simex import Draws, Simex
+from jdeconv._estimators.regression.simex import detail, extrapolate
 from jdeconv._estimators.smoothing import Selector, smoothing_option
 from jdeconv._fits.inversion import invert
 from jdeconv._laws.families import Exact
 from jdeconv._laws.kernels import Kernel
 from jdeconv._laws.noise import Noise
-from jdeconv._optim.tune import minimise
 from jdeconv._summary.fitting import fit
 from jdeconv._summary.sample import Sample
 from jdeconv._summary.spectrum import Spectrum
@@ -75,11 +75,11 @@ def kernel_regression(
     smoother, sample = Smoother.of(kernel, degree), paired_sample(w, y, noise, weights)
     selectors = ("simex", "cv") if isinstance(noise, Exact) else ("simex",)
     bandwidth = smoothing_option(bandwidth, "bandwidth", selectors, sample.dtype)
+    ridge, finer = smoothing_option(ridge, "ridge", ("auto",), sample.dtype), 1
     if isinstance(bandwidth, Selector):
-        bandwidth = Draws.of(sample, key)
-    ridge = smoothing_option(ridge, "ridge", ("auto",), sample.dtype)
+        bandwidth, finer = Draws.of(sample, key, None, ridge), detail(noise)
     options = sample, smoother, bandwidth, ridge
-    return fit(_regression, sample, *options, cells=cells, kernel=smoother.kernel)
+    return fit(_regression, sample, *options, cells=cells, kernel=smoother.kernel, detail=finer)
 
 
 @jax.jit
@@ -93,8 +93,8 @@ def _regression(
     mean, centred = centred_response(summary)
     rows, response, check = Spectrum.of(summary), Spectrum.of(summary, centred), summary.check
     if isinstance(bandwidth, Draws):
-        tuned = Simex.of(summary, sample, smoother, bandwidth).minimised(minimise)
-        bandwidth, check = tuned.bandwidth, tuned.check
+        tuned = extrapolate(summary, sample, smoother, bandwidth)
+        bandwidth, check = jnp.asarray(tuned.bandwidth), tuned.check
     kernel, h = smoother.kernel, bandwidth / rows.step
 
     def spectra(t: Array) -> Array:

@@ -1,6 +1,5 @@
 """What every regression estimator does with y, and with a curve that may be flat."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -66,18 +65,21 @@ def weighted_rows(sample: Sample) -> Rows:
 def response_range(sample: Sample) -> Array:
     """The least and the greatest y, between which any conditional mean lies."""
     rows = sample.rows()
-    low, high = (jnp.where(rows.present, column_y(rows), end) for end in (jnp.inf, -jnp.inf))
+    return extremes(column_y(rows), rows.present)
+
+
+def extremes(values: Array, present: Array) -> Array:
+    """The least and the greatest of the values that are present."""
+    low, high = (jnp.where(present, values, end) for end in (jnp.inf, -jnp.inf))
     return jnp.stack([low.min(), high.max()])
 
 
-def minimum_or_widest(
-    criterion: Criterion, search: Callable[[Criterion], Tuned] = minimise
-) -> Tuned:
+def minimum_or_widest(criterion: Criterion) -> Tuned:
     """The minimum, or the upper bound if the criterion is still falling there.
 
     A flat or straight curve is best fitted with the widest bandwidth, and is no failure.
     """
-    tuned = search(criterion)
+    tuned = minimise(criterion)
     first, last = tuned.scan_values[0], tuned.scan_values[-1]
     widest = (tuned.status == Status.AT_EDGE) & ~(first < last)
     return tuned.replace(
