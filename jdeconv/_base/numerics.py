@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,6 +19,14 @@ def is_double(dtype: Any) -> bool:
 def matmul(a: Any, b: Any) -> Array:
     """A matrix product in full precision. A GPU would otherwise round float32 to 10 bits."""
     return jnp.matmul(a, b, precision="highest")
+
+
+def settled(x: Array) -> Array:
+    """The same finite values, computed once.
+
+    On a CPU, XLA redoes cheap arithmetic for each use of its result, but never a division.
+    """
+    return x / (1 + 0 * jax.lax.stop_gradient(x))
 
 
 def squared(z: Array) -> Array:

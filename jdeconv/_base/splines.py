@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import Polynomial
 
-from jdeconv._base.numerics import horner
+from jdeconv._base.numerics import horner, settled
 
 
 @functools.cache
@@ -33,7 +33,7 @@ def lagrange_pieces(taps: int, dtype: Any) -> np.ndarray:
 
 def stencil(pieces: np.ndarray, u: Array) -> Array:
     """The weights of all taps at offsets `u`, along a new last axis."""
-    return horner(pieces, u[..., None])
+    return horner(pieces, settled(u)[..., None])
 
 
 def bspline_transform(t: Array, order: int) -> Array:
@@ -42,12 +42,12 @@ def bspline_transform(t: Array, order: int) -> Array:
     return horner(series, (t / 2) ** 2) ** order
 
 
-def add_stencils(shape: tuple[int, ...], first: Array, blocks: Array) -> Array:
-    """Add up `blocks`, each placed with its corner at one row of `first`, which is in range."""
+def add_stencils(onto: Array | tuple[int, ...], first: Array, blocks: Array) -> Array:
+    """Add `blocks` to an array, or to zeros of a shape, with corners `first` that are in range."""
     dimensions = jax.lax.ScatterDimensionNumbers(
         update_window_dims=tuple(range(1, blocks.ndim)),
         inserted_window_dims=(),
         scatter_dims_to_operand_dims=tuple(range(first.shape[1])),
     )
-    zeros = jnp.zeros(shape, blocks.dtype)
-    return jax.lax.scatter_add(zeros, first, blocks, dimensions, mode="promise_in_bounds")
+    onto = jnp.zeros(onto, blocks.dtype) if isinstance(onto, tuple) else onto
+    return jax.lax.scatter_add(onto, first, blocks, dimensions, mode="promise_in_bounds")

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import gauss_legendre, squared
+from jdeconv._base.numerics import gauss_legendre, matmul, squared
 from jdeconv._base.status import Check
 from jdeconv._estimators.spread import Spread, spread
 from jdeconv._laws.kernels import BandLimited, Kernel
@@ -19,6 +19,8 @@ from jdeconv._optim.roots import falling_root
 from jdeconv._optim.tune import Criterion
 from jdeconv._summary.spectrum import Spectrum, resolves
 from jdeconv._summary.summary import Summary
+
+KAPPA, LAMBDA = 3.0, 0.3
 
 
 class DensityCriterion(Criterion):
@@ -157,24 +159,22 @@ class Penalized(DensityCriterion):
     κ and λ come from `benchmarks/calibrate_penalty.py`.
     """
 
-    constants: Array
-    points: ClassVar[int] = 96
+    points: ClassVar[int] = 64
     power: ClassVar[int] = 2
 
     def error(self, h: Array) -> Array:
-        spectrum, (kappa, slope) = self.spectrum, self.constants
+        spectrum = self.spectrum
         t, weights = spectrum.rule(spectrum.band(self.kernel, h, self.power))
         smoothing, variance = self.kernel.profile(h * t), spectrum.variance(t)
         contrast = (smoothing - 2) * squared(spectrum.deconvolved(t))
-        penalty = kappa * variance * (1 + slope / 2 * jnp.log(variance * spectrum.effective_size))
+        penalty = KAPPA * variance * (1 + LAMBDA / 2 * jnp.log(variance * spectrum.effective_size))
         return jnp.sum(weights * smoothing * (contrast + penalty))
 
     @classmethod
     def of(cls, summary: Summary, kernel: Kernel) -> Self:
         spectrum, scale = Spectrum.of(summary), spread(summary)
         h = _typical(spectrum, kernel, scale)
-        constants = jnp.array([3.0, 0.3], spectrum.dtype)
-        return cls._between(scale.check, spectrum, kernel, h / 30, 16 * h, constants)
+        return cls._between(scale.check, spectrum, kernel, h / 30, 12 * h)
 
 
 def _variance(spectrum: Spectrum, kernel: Kernel, h: Array, r: Array | int = 0) -> Array:
@@ -182,8 +182,8 @@ def _variance(spectrum: Spectrum, kernel: Kernel, h: Array, r: Array | int = 0) 
     u, weights = gauss_legendre(24 if spectrum.dtype.itemsize == 4 else 64, spectrum.dtype)
     band = spectrum.band(kernel, h)
     ht = jax.lax.stop_gradient(h * band) * u
-    terms = weights * ht ** (2 * r) * kernel.profile(ht) ** 2 * spectrum.variance(ht / h)
-    return terms.sum() * band / math.pi
+    terms = ht ** (2 * r) * kernel.profile(ht) ** 2 * spectrum.variance(ht / h)
+    return matmul(terms, weights) * band / math.pi
 
 
 def _pilots(spectrum: Spectrum, kernel: Kernel, scale: Spread) -> tuple[Check, Array, Array]:

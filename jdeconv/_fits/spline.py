@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.numerics import cell_of, horner, lookup
+from jdeconv._base.numerics import cell_of, horner, lookup, matmul
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.splines import bspline_pieces
 
@@ -62,5 +62,4 @@ class Spline(Pytree):
     def polynomials(self) -> list[Array]:
         """For each power of the offset, its coefficient in every cell."""
         shifted = [self.coefficients[tap : tap + self.cells] for tap in range(self.order)]
-        pieces = bspline_pieces(self.order, self.width.dtype)
-        return [sum(map(jnp.multiply, shifted[1:], row[1:]), shifted[0] * row[0]) for row in pieces]
+        return list(matmul(bspline_pieces(self.order, self.width.dtype), jnp.stack(shifted)))

@@ -6,7 +6,7 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import cell_of, is_double
+from jdeconv._base.numerics import cell_of, is_double, settled
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.splines import add_stencils, bspline_pieces, lagrange_pieces, stencil
 from jdeconv._base.status import Check, Status
@@ -92,10 +92,14 @@ class Grid(Pytree):
         index, u = cell_of(jnp.where(values == 0, 0, position), size - order + 1)
         along = stencil(bspline_pieces(order, u.dtype), u)
         if levels == 1:
-            return add_stencils((size,), index[:, None], along * values[:, None])[:, None]
+            return add_stencils((size,), index[:, None], along * settled(values)[:, None])[:, None]
         level, across = self.between_levels(rows)
-        blocks = (across * values[:, None])[:, :, None] * along[:, None, :]
-        return add_stencils((levels, size), jnp.stack([level, index], 1), blocks).T
+        # XLA adds several contiguous stencils much faster than one rectangle.
+        comb, along = jnp.zeros(levels * size, u.dtype), settled(along)
+        for tap, share in enumerate(across.T):
+            first = (level + tap) * size + index
+            comb = add_stencils(comb, first[:, None], along * settled(share * values)[:, None])
+        return comb.reshape(levels, size).T
 
     def tally(self, rows: Rows, values: Array) -> Array:
         """Add each row's value to a total for each level."""

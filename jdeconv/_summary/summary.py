@@ -42,7 +42,7 @@ class Summary(Result):
 def counted(rows: Rows, layout: Layout) -> Rows:
     """The rows as the summary counts them: absent ones cleared, and the heaviest of weight 1."""
     rows = rows.keep(rows.present & (rows.noise.sd <= layout.sd_high))
-    return rows.replace(weights=rows.weights / layout.heaviest)
+    return rows.replace(weights=rows.weights * (1 / layout.heaviest))
 
 
 @functools.partial(jax.jit, static_argnames="resolution")
@@ -50,14 +50,17 @@ def summarise(sample: Sample, layout: Layout, resolution: Resolution) -> Summary
     """Spread the rows onto a grid over their layout."""
     grid = Grid.over(layout, sample.offset, resolution)
 
-    def visit(rows: Rows) -> tuple[Array, Array, Array | None]:
+    def visit(rows: Rows) -> tuple[Array, Array | None, Array | None]:
         rows = counted(rows, layout)
         v = rows.weights
-        response = None if rows.y is None else grid.spread(rows, v * rows.y)
-        return grid.spread(rows, v), grid.tally(rows, v**2), response
+        response = None if rows.y is None else grid.spread(rows, v * rows.y).T
+        squares = None if sample.weights is None else grid.tally(rows, v**2)
+        return grid.spread(rows, v).T, squares, response
 
     # A chunk should outweigh the cost of clearing its comb.
-    chunk = min(8 * CHUNK, max(CHUNK, resolution.cells * resolution.levels // 2))
-    comb, squares, response = sample.fold(visit, chunk=chunk)
+    chunk = min(8 * CHUNK, max(CHUNK, resolution.cells * resolution.levels))
+    # Levels lead while chunks are added up, as they do in `spread`, to save a transposition each.
+    comb, squares, response = jax.tree.map(jnp.transpose, sample.fold(visit, chunk=chunk))
+    squares = comb.sum(0) if squares is None else squares
     noise = sample.noise.replace(sd=grid.sizes if sample.per_row else sample.noise.sd[None])
     return Summary(grid.checked(layout.check), grid, noise, comb, squares, response)

@@ -62,17 +62,17 @@ def survey(sample: Sample, partial: bool = False) -> Layout:
             flags["present"] = present
         if rows.y is not None:
             flags["y"] = present & ~jnp.isfinite(rows.y)
-        return (
-            {name: jnp.sum(flag, dtype=sample.dtype) for name, flag in flags.items()},
-            {name: jnp.max(jnp.where(present, x, -jnp.inf)) for name, x in extremes.items()},
-        )
+        counts = {name: flag.astype(jnp.int32) for name, flag in flags.items()}
+        return counts, {name: _key(jnp.where(present, x, -jnp.inf)) for name, x in extremes.items()}
 
     shapes = jax.eval_shape(lambda: visit(sample.rows()))
-    start = (
-        jax.tree.map(jnp.zeros_like, shapes[0]),
-        jax.tree.map(lambda shape: jnp.full_like(shape, -jnp.inf), shapes[1]),
+    lowest = _key(jnp.array(-jnp.inf, sample.dtype))
+    start = dict.fromkeys(shapes[0], np.int32(0)), dict.fromkeys(shapes[1], lowest)
+    # One reduction over all the columns is a single pass, with no temporaries.
+    counts, top = sample.fold(
+        lambda r: jax.lax.reduce(visit(r), start, combine, [0]), combine, start
     )
-    counts, top = sample.fold(visit, combine, start)
+    top = {name: _key(key).view(sample.dtype) for name, key in top.items()}
 
     sd, low, high = sample.noise.sd, -top["low"], top["high"]
     if not sample.per_row:
@@ -122,7 +122,8 @@ def find_islands(
         sd_high = jnp.max(jnp.where(present, rows.noise.sd, 0))
 
     count = jnp.sum(present)
-    w = _sorted(jnp.where(present, rows.unbiased, jnp.inf))
+    keys = jax.lax.sort(_key(jnp.where(present, rows.unbiased, jnp.inf)), is_stable=False)
+    w = _key(keys).view(sample.dtype)
     w = jnp.minimum(w, w[count - 1])
 
     # The narrowest of several equal shares of the rows. Ties have no width, and are passed over.
@@ -173,15 +174,13 @@ def _after(flag: Array, sample: Sample) -> Sample:
     return sample.replace(count=jnp.where(flag, sample.count, 0))
 
 
-def _sorted(values: Array) -> Array:
-    """Sort floats through their bits, which XLA does four times faster."""
-    integer = np.dtype(f"int{8 * values.dtype.itemsize}")
+def _key(values: Array) -> Array:
+    """Integers in the order of these floats, which XLA sorts and compares three times faster.
 
-    def ordered(bits: Array) -> Array:
-        return jnp.where(bits < 0, bits ^ np.iinfo(integer).max, bits)
-
-    keys = jax.lax.sort(ordered(values.view(integer)), is_stable=False)
-    return ordered(keys).view(values.dtype)
+    Applied to such integers, it gives back the floats' bits.
+    """
+    bits = values.view(f"int{8 * values.dtype.itemsize}")
+    return jnp.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
 def trust_by_size(weight: Array, first: Array, second: Array, sd: Array) -> Array:
