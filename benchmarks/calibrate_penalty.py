@@ -10,7 +10,7 @@ import itertools
 import numpy as np
 from scipy import stats
 
-KAPPAS, LAMBDAS = (2.0, 2.5, 3.0, 3.5, 4.0, 5.0), (0.0, 0.1, 0.2, 0.3, 0.5, 1.0)
+KAPPAS, LAMBDAS = (1.5, 2.0, 2.5, 3.0, 4.0), (0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
 #: Even mixtures of these.
 TARGETS = (
     [stats.logistic()],

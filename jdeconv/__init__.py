@@ -10,12 +10,15 @@ from jdeconv._estimators.regression.kernel import kernel_regression
 from jdeconv._estimators.regression.minimum_contrast import minimum_contrast_regression
 from jdeconv._estimators.weighted.estimator import weighted_kde
 from jdeconv._optim.tune import tune
+from jdeconv._summary.merging import summarize
 from jdeconv._workflow.frozen import frozen
+from jdeconv._workflow.groups import by_group
 from jdeconv._workflow.to_numpyro import to_numpyro
 
 __all__ = [
     "Status",
     "berkson",
+    "by_group",
     "criteria",
     "density",
     "frozen",
@@ -26,6 +29,7 @@ __all__ = [
     "minimum_contrast_regression",
     "noise",
     "regression",
+    "summarize",
     "to_numpyro",
     "tune",
     "weighted_kde",

@@ -109,7 +109,7 @@ def test_no_periodic_copies():
 def test_an_outlier_leaves_the_bulk_alone(far):
     alone, w = jd.kde(W, NOISE), np.append(W, far)
     for fit in (jd.kde(w, NOISE), JITTED(w, NOISE)):
-        assert fit.bandwidth == pytest.approx(alone.bandwidth, rel=0.02)
+        assert fit.bandwidth == pytest.approx(float(alone.bandwidth), rel=0.02)
         assert gap(fit.pdf(X), alone.pdf(X)) < 0.01
         assert fit.cdf(100) - fit.cdf(-100) == pytest.approx(300 / 301, abs=3e-4)
 
@@ -119,10 +119,10 @@ JITTED = jax.jit(jd.kde)
 
 def test_distant_clusters_are_both_resolved():
     alone, fit = jd.kde(W, NOISE), jd.kde(np.append(W, W + 1000), NOISE)
-    assert fit.bandwidth == pytest.approx(alone.bandwidth, rel=0.1)
+    assert fit.bandwidth == pytest.approx(float(alone.bandwidth), rel=0.1)
     expected = Formula(W, 0.3).pdf(float(fit.bandwidth), X) / 2
     assert gap(fit.raw_pdf(X), expected) < 1e-4 and gap(fit.raw_pdf(X + 1000), expected) < 1e-4
-    assert fit.quantile(0.75) == pytest.approx(1000 + alone.quantile(0.5), abs=0.05)
+    assert fit.quantile(0.75) == pytest.approx(float(1000 + alone.quantile(0.5)), abs=0.05)
 
 
 @pytest.mark.parametrize("w", [RNG.lognormal(size=100_000), RNG.standard_t(2, 100_000)])

@@ -108,7 +108,7 @@ def test_equivariance(seed, exponent, shift):
     w, scale, x = bimodal(200, seed), 10.0**exponent, np.linspace(-5, 5, 41)
     shuffled = np.random.default_rng(seed).permutation(w)
     fit, moved = jd.kde(w, NOISE), jd.kde((shuffled + shift) * scale, LAWS["normal"](0.5 * scale))
-    assert moved.bandwidth / scale == pytest.approx(fit.bandwidth, rel=1e-4)
+    assert moved.bandwidth / scale == pytest.approx(float(fit.bandwidth), rel=1e-4)
     assert gap(moved.pdf((x + shift) * scale) * scale, fit.pdf(x)) < 1e-4
 
 

@@ -35,9 +35,9 @@ def test_criteria_match_their_formulas(name, sd):
 def test_any_optimizer_reaches_the_same_minimiser(optimizer):
     criterion = jd.criteria.plugin(W, NOISE, weights=WEIGHTS)
     tuned = jd.tune(criterion, optimizer=optimizer)
-    assert tuned.bandwidth == pytest.approx(jd.tune(criterion).bandwidth, rel=1e-3)
-    assert tuned.value == pytest.approx(criterion(tuned.bandwidth), rel=1e-5)
-    assert tuned.steps > 1 and tuned.path[-1] == pytest.approx(tuned.bandwidth)
+    assert tuned.bandwidth == pytest.approx(float(jd.tune(criterion).bandwidth), rel=1e-3)
+    assert tuned.value == pytest.approx(float(criterion(tuned.bandwidth)), rel=1e-5)
+    assert tuned.steps > 1 and tuned.path[-1] == pytest.approx(float(tuned.bandwidth))
     assert gap(tuned.scan_values, criterion(tuned.scan)) < 1e-5
 
 

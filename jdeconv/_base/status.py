@@ -29,7 +29,7 @@ class Status(enum.IntEnum):
     OFFSET_TOO_LARGE = 11
     AT_EDGE = 12
     NOT_CONVERGED = 13
-    OUT_OF_BOUNDS = 14
+    MISMATCH = 14
     TOO_FEW_REPLICATES = 15
     BAD_SUPPORT = 16
     RIDGE_TOO_SMALL = 17
@@ -57,8 +57,8 @@ _MESSAGES = {
     "zero, or too small to divide by, inside the kernel's band. The smallest usable bandwidth "
     "is {1:.4g} (a cutoff is 1 / bandwidth).",
     Status.GRID_TOO_COARSE: "The grid is too coarse: the range of w is too wide for the detail "
-    "asked for, or w is mostly ties. Under a transformation, pass a larger `cells`. At the "
-    "limit of 262144 cells, give a larger bandwidth, or take logarithms of w.",
+    "asked for, or w is mostly ties. Under a transformation, or to `summarize`, pass a larger "
+    "`cells`. At the limit of 262144 cells, give a larger bandwidth, or transform w.",
     Status.OFFSET_TOO_LARGE: "The offset of w, {0:.6g}, is too large for float32 to resolve "
     "detail of size {1:.3g}. Subtract the offset, or use float64 with x64 on: "
     "jax.config.update('jax_enable_x64', True).",
@@ -66,8 +66,8 @@ _MESSAGES = {
     "{0:.4g} to {1:.4g}. Use another selector, or give `tune` wider bounds.",
     Status.NOT_CONVERGED: "The solver did not converge. Use the default optimizer, a better step "
     "size or more steps.",
-    Status.OUT_OF_BOUNDS: "{0:.0f} rows fell outside the summary's bounds. Summarize with wider "
-    "bounds, or give those rows weight 0.",
+    Status.MISMATCH: "These summaries do not match: their error laws differ. Use one law in all "
+    "chunks, or one sd a row.",
     Status.TOO_FEW_REPLICATES: "Too few replicates or errors to estimate the error law: got "
     "{0:.0f}, and need {1:.0f}. Give more, use family='normal', or state the law.",
     Status.BAD_SUPPORT: "The support, from {0:.6g} to {1:.6g}, is empty or cannot explain the "

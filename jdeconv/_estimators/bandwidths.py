@@ -20,7 +20,7 @@ from jdeconv._optim.tune import Criterion
 from jdeconv._summary.spectrum import Spectrum, resolves
 from jdeconv._summary.summary import Summary
 
-KAPPA, LAMBDA = 3.0, 0.3
+KAPPA, LAMBDA = 2.5, 1.0
 
 
 class DensityCriterion(Criterion):

@@ -154,8 +154,11 @@ def _share(masses: Array, index: Array, within: Array) -> Array:
     """The share of the total in the cells before `index`, plus the mass `within` that one."""
     totals = _running_total(masses)
     total = lookup(totals, index) + within
-    excess = jax.lax.stop_gradient(jnp.maximum(total - lookup(totals, index + 1), 0))
-    return (total - excess) / totals[-1]
+    # Rounding must not let the share pass the next cell's, nor keep it from reaching 1.
+    capped = jnp.minimum(total, lookup(totals, index + 1))
+    value = jnp.where(capped >= totals[-1], 1, jnp.minimum(capped / totals[-1], 1))
+    share = total / totals[-1]
+    return jax.lax.stop_gradient(value) + (share - jax.lax.stop_gradient(share))
 
 
 def _offset_with_mass(cell: Cells, wanted: Array, mass: Array) -> Array:

@@ -50,7 +50,8 @@ class Estimated(Noise):
         # Sampling noise rings about 0 in the tails. Below its height, the second factor takes over.
         grid, mass = super()._inverted()
         _, smooth = Noise._inverted(self.replace(residual=jnp.zeros_like(self.residual)))
-        ringing = 1.5 * jax.nn.relu(-mass.min(-1, keepdims=True))
+        tails = jnp.where(jnp.abs(grid - self.bias) > 3, mass, 0)
+        ringing = -1.5 * tails.min(-1, keepdims=True)
         return grid, jax.nn.relu(mass - ringing) + jnp.minimum(smooth, ringing)
 
     def _log_cf(self, t: Array) -> Array:

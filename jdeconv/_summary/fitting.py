@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,15 +12,14 @@ from jdeconv._base.isolation import isolated
 from jdeconv._base.numerics import is_double, power_of_two
 from jdeconv._base.status import Result, Status, concrete, is_traced
 from jdeconv._laws.kernels import BandLimited, Kernel
-from jdeconv._summary.grid import Resolution
+from jdeconv._summary.grid import MOST_CELLS, MOST_ENTRIES, Resolution, checked_cells
+from jdeconv._summary.merging import RunningSummary
 from jdeconv._summary.sample import CHUNK, Sample, make_sample
 from jdeconv._summary.summary import Summary, summarise
 from jdeconv._summary.survey import Layout, find_islands, islands_if_stretched, survey
 
 R = TypeVar("R", bound=Result)
 
-MOST_CELLS = 2**18
-MOST_ENTRIES = 2**24
 # Up to here, a finer grid is cheaper than the sort that finds gaps to shorten.
 _CELLS_BEFORE_ISLANDS = 2**14
 _DEFAULT_KERNEL = BandLimited()
@@ -29,11 +27,11 @@ _DEFAULT_KERNEL = BandLimited()
 
 def data_of(w: Any, noise: Any, weights: Any) -> Sample | Summary:
     """The data of an estimator that takes either rows or their summary."""
-    if not isinstance(w, Summary):
+    if not isinstance(w, RunningSummary):
         return make_sample(w, noise, weights)
     if noise is not None or weights is not None:
         raise TypeError("A summary already holds its noise and weights. Pass it alone.")
-    return w
+    return w.finished()
 
 
 def fit(
@@ -67,13 +65,15 @@ def _on_grids(
     kernel: Kernel,
     detail: float,
 ) -> R:
-    if cells is not None and not 64 <= operator.index(cells) <= MOST_CELLS:
-        raise ValueError(f"cells must be between 64 and the limit of {MOST_CELLS}, not {cells}.")
     whole = layout = survey(sample)
     blind = any(concrete(leaf) is None for leaf in jax.tree.leaves((whole.gap, sample, options)))
     double = is_double(sample.dtype)
-    cells = power_of_two(cells or detail * _first_cells(sample, blind))
     levels = (64 if blind else 32) * (1 + double) if sample.per_row else 1
+    cells = (
+        checked_cells(cells, levels)
+        if cells
+        else power_of_two(detail * _first_cells(sample, blind))
+    )
     # A shortened gap must outlast the kernel's tail, to the precision at hand.
     room = 96.0 if kernel.rings or double else 12.0
     if blind:

@@ -1,18 +1,30 @@
 """The grid of W and error size onto which rows are spread."""
 
 import dataclasses
+import operator
 from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import cell_of, is_double, settled
+from jdeconv._base.numerics import cell_of, is_double, power_of_two, settled
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.splines import add_stencils, bspline_pieces, lagrange_pieces, stencil
 from jdeconv._base.status import Check, Status
 from jdeconv._summary.axis import Axis
 from jdeconv._summary.sample import Rows
 from jdeconv._summary.survey import Layout
+
+MOST_CELLS = 2**18
+MOST_ENTRIES = 2**24
+
+
+def checked_cells(cells: int, levels: int) -> int:
+    """A user's number of cells, rounded up to a power of two, or a refusal that names the limit."""
+    limit = min(MOST_CELLS, MOST_ENTRIES // power_of_two(levels))
+    if not 64 <= operator.index(cells) <= limit:
+        raise ValueError(f"cells must be between 64 and the limit of {limit}, but got {cells}.")
+    return power_of_two(cells)
 
 
 @dataclasses.dataclass(frozen=True)

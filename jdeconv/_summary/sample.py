@@ -1,5 +1,7 @@
 """The rows of a data set, checked for type and shape, and visited in chunks."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -7,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jdeconv._base.columns import CHUNK, column, padded_size, working_dtype
-from jdeconv._base.pytree import Pytree
-from jdeconv._base.status import Status, explain
+from jdeconv._base.pytree import Pytree, static
+from jdeconv._base.status import Status, explain, is_traced
 from jdeconv._laws.noise import Noise
 
 T = TypeVar("T")
@@ -60,6 +63,8 @@ class Sample(Pytree):
     offset: Any
     y_offset: Any
     log_unit: Any
+    #: The devices over which the rows are split, if they are.
+    mesh: Any = static(default=None)
 
     @property
     def dtype(self) -> np.dtype:
@@ -85,9 +90,11 @@ class Sample(Pytree):
 
         Memory does not grow with the number of rows, in reverse mode either.
         """
+        combine = combine or (lambda a, b: jax.tree.map(jnp.add, a, b))
+        if self.mesh is not None and len(self.w) % self.mesh.size == 0:
+            return self._on_devices(lambda part: part.fold(visit, combine, start, chunk), combine)
         if len(self.w) <= chunk:
             return visit(self.rows())
-        combine = combine or (lambda a, b: jax.tree.map(jnp.add, a, b))
         columns, firsts = self._chunks(chunk)
 
         @jax.checkpoint
@@ -107,6 +114,24 @@ class Sample(Pytree):
         pieces = jax.lax.map(step, self._chunks(chunk))
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: len(self.w)], pieces)
 
+    def _on_devices(self, fold: Callable[[Self], T], combine: Callable[[T, T], T]) -> T:
+        """Let each device fold its own rows, so that only the results travel."""
+        axes, devices = self.mesh.axis_names, self.mesh.size
+
+        def local(columns: Any) -> T:
+            w, sd, weights, y = columns
+            noise = self.noise if sd is None else self.noise.replace(sd=sd)
+            count = self.count - jax.lax.axis_index(axes) * len(w)
+            part = self.replace(
+                w=w, noise=noise, weights=weights, y=y, count=jnp.minimum(count, len(w)), mesh=None
+            )
+            parts = jax.lax.all_gather(fold(part), axes)
+            each = [jax.tree.map(operator.itemgetter(i), parts) for i in range(devices)]
+            return functools.reduce(combine, each)
+
+        specs: Any = {"in_specs": PartitionSpec(axes), "out_specs": PartitionSpec()}
+        return jax.shard_map(local, mesh=self.mesh, check_vma=False, **specs)(self._columns())
+
     def _columns(self) -> tuple[Any, ...]:
         return self.w, self.noise.sd if self.per_row else None, self.weights, self.y
 
@@ -123,23 +148,29 @@ class Sample(Pytree):
         return Rows(w, self.noise if sd is None else self.noise.replace(sd=sd), weights, y)
 
 
-def make_sample(w: Any, noise: Noise, weights: Any = None, y: Any = None) -> Sample:
-    """Check the columns' types and shapes. Their values are checked when they are surveyed."""
+def make_sample(
+    w: Any, noise: Noise, weights: Any = None, y: Any = None, offset: float | None = None
+) -> Sample:
+    """Check the columns' types and shapes. Their values are checked when they are surveyed.
+
+    Chunks of one data set share a given `offset`, and may be empty.
+    """
     if not isinstance(noise, Noise):
         raise TypeError(
             f"noise must be an error law such as jd.noise.Normal(sd=0.5), but got {noise!r}."
         )
     w = column(w, "w")
     count, dtype = len(w), working_dtype(w)
-    if count == 0:
+    if count == 0 and offset is None:
         raise ValueError(explain(Status.TOO_FEW_ROWS, 0, 2))
     sd = column(noise.sd, "sd", count) if np.ndim(noise.sd) else None
     weights = None if weights is None else column(weights, "weights", count)
     y = None if y is None else column(y, "y", count)
 
-    given = [w, sd, weights, y]
+    w, sd, weights, y = given = list(map(_automatic, (w, sd, weights, y)))
     size = count if any(map(_stays_on_device, given)) else padded_size(count)
-    offset, y_offset = _bulk(w, weights, dtype), _bulk(y, weights, dtype)
+    offset = _bulk(w, weights, dtype) if offset is None else dtype.type(offset)
+    y_offset, mesh = _bulk(y, weights, dtype), _mesh_of(w)
     unit = _largest(weights)
     w, y = (
         _packed(w, size, dtype, np.subtract, offset),
@@ -153,12 +184,39 @@ def make_sample(w: Any, noise: Noise, weights: Any = None, y: Any = None) -> Sam
     noise = jax.tree.map(lambda leaf: _cast(leaf, dtype), noise.replace(sd=None)).replace(
         sd=_cast(noise.sd, dtype) if sd is None else sd
     )
-    return Sample(w, noise, weights, y, np.int32(count), offset, y_offset, dtype.type(np.log(unit)))
+    return Sample(
+        w, noise, weights, y, np.int32(count), offset, y_offset, dtype.type(np.log(unit)), mesh
+    )
 
 
 def _stays_on_device(values: Any) -> bool:
     traced = isinstance(values, jax.core.Tracer)
-    return traced or (isinstance(values, jax.Array) and len(values) > 8 * CHUNK)
+    large = isinstance(values, jax.Array) and len(values) > 8 * CHUNK
+    return traced or large or _mesh_of(values) is not None
+
+
+def _mesh_of(values: Any) -> Any:
+    """The mesh over which a column is sharded, as far as can be told."""
+    if not isinstance(values, jax.Array):
+        return None
+    sharding = jax.typeof(values).sharding
+    if sharding.mesh.empty or sharding.mesh.size == 1 or sharding.mesh.manual_axes:
+        return None
+    # Under `jit`, automatic sharding is hidden. Short columns are then likely to be a batch's.
+    hidden = isinstance(values, jax.core.Tracer) and not any(sharding.spec)
+    return None if hidden and len(values) <= CHUNK else sharding.mesh
+
+
+def _automatic(values: Any) -> Any:
+    """The same shards with their layout left to the compiler, as scatters and sorts need."""
+    if not isinstance(values, jax.Array) or not jax.typeof(values).sharding.mesh.explicit_axes:
+        return values
+    if not jax.sharding.get_abstract_mesh().empty:
+        # Under `jax.set_mesh`, every array must keep the caller's mesh.
+        return values
+    sharding: Any = jax.typeof(values).sharding if is_traced(values) else values.sharding
+    mesh = sharding.mesh.update(axis_types=(AxisType.Auto,) * len(sharding.mesh.axis_names))
+    return jax.device_put(values, NamedSharding(mesh, sharding.spec))
 
 
 def _on_host(values: Any) -> bool:
@@ -179,14 +237,17 @@ def _bulk(values: Any, weights: Any, dtype: np.dtype) -> Any:
 
 
 def _largest(weights: Any) -> float:
-    largest = float(np.max(np.asarray(weights))) if _on_host(weights) else 1.0
+    largest = float(np.max(np.asarray(weights), initial=0)) if _on_host(weights) else 1.0
     return largest if 0 < largest < np.inf else 1.0
 
 
 def _packed(values: Any, size: int, dtype: np.dtype, operation: np.ufunc, operand: Any) -> Any:
     """`operation(values, operand)` as a new padded column, which JAX can use without a copy."""
     if not _on_host(values):
-        return values if values is None else values.astype(dtype)
+        if values is None:
+            return None
+        values = values.astype(dtype)
+        return values - operand if operation is np.subtract and operand else values
     memory = np.empty(size + 16, dtype)
     aligned = -memory.ctypes.data % 64 // dtype.itemsize
     packed = memory[aligned : aligned + size]

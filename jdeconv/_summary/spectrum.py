@@ -115,7 +115,7 @@ class Spectrum(Pytree):
 
     def smallest_bandwidth(self, kernel: Kernel, power: int = 1) -> Array:
         """Below this, φ_U has a zero in the band, or is too small to divide by."""
-        best = self.noise.replace(sd=self.noise.sd[0])
+        best = self.noise.replace(sd=self.noise.sd[jnp.argmax(self.shares != 0)])
         t = np.geomspace(1, 1e4, 512, dtype=self.dtype)
         divisible = jnp.abs(best.standard_cf(jnp.asarray(t))) * kernel.largest_gain(self.dtype) > 1
         vanishes = jnp.min(jnp.where(divisible[1:], jnp.inf, t[:-1]))

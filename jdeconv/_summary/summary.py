@@ -45,12 +45,16 @@ def counted(rows: Rows, layout: Layout) -> Rows:
     return rows.replace(weights=rows.weights * (1 / layout.heaviest))
 
 
-@functools.partial(jax.jit, static_argnames="resolution")
-def summarise(sample: Sample, layout: Layout, resolution: Resolution) -> Summary:
-    """Spread the rows onto a grid over their layout."""
+@functools.partial(jax.jit, static_argnames=("resolution", "bounded"))
+def summarise(
+    sample: Sample, layout: Layout, resolution: Resolution, bounded: bool = False
+) -> Summary:
+    """Spread the rows onto a grid over their layout. If `bounded`, some may lie outside it."""
     grid = Grid.over(layout, sample.offset, resolution)
 
     def visit(rows: Rows) -> tuple[Array, Array | None, Array | None]:
+        if bounded:
+            rows = rows.keep((rows.unbiased >= layout.lows[0]) & (rows.unbiased <= layout.highs[0]))
         rows = counted(rows, layout)
         v = rows.weights
         response = None if rows.y is None else grid.spread(rows, v * rows.y).T

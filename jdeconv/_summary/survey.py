@@ -67,7 +67,7 @@ def survey(sample: Sample, partial: bool = False) -> Layout:
 
     shapes = jax.eval_shape(lambda: visit(sample.rows()))
     lowest = _key(jnp.array(-jnp.inf, sample.dtype))
-    start = dict.fromkeys(shapes[0], np.int32(0)), dict.fromkeys(shapes[1], lowest)
+    start: Any = dict.fromkeys(shapes[0], np.int32(0)), dict.fromkeys(shapes[1], lowest)
     # One reduction over all the columns is a single pass, with no temporaries.
     counts, top = sample.fold(
         lambda r: jax.lax.reduce(visit(r), start, combine, [0]), combine, start

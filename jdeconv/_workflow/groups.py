@@ -1,0 +1,187 @@
+"""One fit for each group of a long table."""
+
+import collections
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+from tqdm.auto import tqdm
+
+from jdeconv._base.columns import column, padded_size, working_dtype
+from jdeconv._base.numerics import power_of_two
+from jdeconv._base.status import Status
+from jdeconv._laws.noise import Noise
+
+# The rows and grid cells that one device works on at a time, and the cells of all fits together.
+_WORK, _MOST_CELLS = 2**19, 2**26
+
+
+def by_group(
+    estimator: Callable[..., Any], *columns: Any, groups: Any, weights: Any = None, **options: Any
+) -> tuple[np.ndarray, Any]:
+    """Fit each group of rows: `estimator(w, noise)`, or `estimator(w, y, noise)`.
+
+    Groups of like size are padded and vmapped, a bounded chunk at a time, over all local devices.
+    A group that cannot be fitted fails alone, and a warning says how many did.
+
+    Args:
+        estimator: Any univariate estimator or regression.
+        columns: Its positional arguments, for the whole table, the error law last.
+        groups: A label for each row, of any kind that can be sorted.
+        weights: Sampling weights.
+        options: The estimator's own options, the same for every group.
+
+    Returns:
+        The sorted labels, and their fits stacked along a leading axis for `jax.vmap`.
+
+    >>> import jax, numpy as np, jdeconv as jd
+    >>> w = np.random.default_rng(0).normal(size=400) + np.repeat([0, 10], 200)
+    >>> site = np.repeat(["north", "south"], 200)
+    >>> labels, fits = jd.by_group(jd.kde, w, jd.noise.Normal(sd=0.3), groups=site)
+    >>> print(labels, abs(jax.vmap(lambda fit: fit.mean())(fits)).round())
+    ['north' 'south'] [ 0. 10.]
+    """
+    if not 2 <= len(columns) <= 3 or not isinstance(columns[-1], Noise):
+        raise TypeError("by_group takes the estimator, then w and noise, or w, y and noise.")
+    table = _Table(columns, weights, groups)
+    everyone = np.arange(len(table.labels))
+    run = functools.partial(table.fit, estimator)
+    if "cells" in options or "cells" not in inspect.signature(estimator).parameters:
+        fits = run(everyone, options)
+    else:
+        # Stacked fits share one grid size: the first at which no group finds it too coarse.
+        cells = 256 if table.sizes.max() <= 4096 else 1024
+        fits, enough = run(everyone, options | {"cells": cells}), None
+        coarse = everyone[_status(fits) == Status.GRID_TOO_COARSE]
+        while len(coarse) and cells < 16384 and 4 * cells * len(everyone) <= _MOST_CELLS:
+            cells *= 4
+            still = _status(run(coarse, options | {"cells": cells})) == Status.GRID_TOO_COARSE
+            coarse, enough = coarse[still], enough if still.all() else cells
+        if enough:
+            fits = run(everyone, options | {"cells": enough})
+
+    if failed := collections.Counter(Status(code).name for code in _status(fits) if code):
+        causes = ", ".join(f"{count} {name}" for name, count in failed.items())
+        warnings.warn(
+            f"{failed.total()} of {len(everyone)} groups failed ({causes}). "
+            "Their results are NaN: see fits.ok and fits.message.",
+            stacklevel=2,
+        )
+    return table.labels, jax.device_put(fits)
+
+
+class _Table:
+    """The columns on the host, with each group's rows together."""
+
+    def __init__(self, columns: tuple[Any, ...], weights: Any, groups: Any) -> None:
+        *data, noise = columns
+        w = column(data[0], "w")
+        given = {"y": data[1]} if len(data) > 1 else {}
+        given |= {"sd": noise.sd} if np.ndim(noise.sd) else {}
+        given |= {} if weights is None else {"weights": weights}
+        self.labels, order, self.starts = _sorted_groups(groups, len(w))
+        self.sizes = np.diff(self.starts, append=len(w))
+        self.noise = noise.replace(sd=None) if "sd" in given else noise
+        self.columns = {
+            name: np.asarray(column(values, name, len(w)), working_dtype(w))[order]
+            for name, values in ({"w": w} | given).items()
+        }
+
+    def fit(
+        self, estimator: Callable[..., Any], chosen: np.ndarray, options: dict[str, Any]
+    ) -> Any:
+        """The chosen groups' fits, stacked on the host."""
+        arrays = {name: x for name, x in options.items() if isinstance(x, np.ndarray | jax.Array)}
+        fixed = tuple((name, x) for name, x in options.items() if name not in arrays)
+        devices = tuple(jax.local_devices())
+        longest = max(256, power_of_two(self.sizes.max()))
+        lengths = np.full(len(chosen), longest)
+        if "cells" in options:
+            # Otherwise the grid would follow the length, and the fits could not be stacked.
+            lengths = np.minimum([padded_size(size) for size in self.sizes[chosen]], longest)
+
+        stacked = None
+        with tqdm(total=len(chosen), unit="group", delay=2, leave=False, disable=None) as progress:
+            for length in np.unique(lengths)[::-1]:
+                places = np.flatnonzero(lengths == length)
+                levels = 64 if "sd" in self.columns else 1
+                most = max(1, _WORK // (length + levels * options.get("cells", 1024)))
+                batch = len(devices) * min(most, power_of_two(len(places) / len(devices)))
+                for part in np.split(places, range(batch, len(places), batch)):
+                    padded = self._padded(np.resize(chosen[part], batch), length)
+                    fits = _fit_batch(estimator, fixed, devices, padded, self.noise, arrays)
+                    if stacked is None:
+                        stacked = jax.tree.map(functools.partial(_room, len(chosen)), fits)
+                    jax.tree.map(functools.partial(_store, part), stacked, fits)
+                    progress.update(len(part))
+        return stacked
+
+    def _padded(self, chosen: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        within = np.arange(length)
+        real, index = within < self.sizes[chosen, None], self.starts[chosen, None] + within
+        padded = {name: values.take(index, mode="clip") for name, values in self.columns.items()}
+        return padded | {"weights": np.where(real, padded.get("weights", np.float32(1)), 0)}
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _fit_batch(
+    estimator: Callable[..., Any],
+    fixed: tuple[Any, ...],
+    devices: tuple[Any, ...],
+    columns: dict[str, Any],
+    noise: Noise,
+    arrays: dict[str, Any],
+) -> Any:
+    def one(rows: dict[str, Any], noise: Noise, arrays: dict[str, Any]) -> Any:
+        data = [rows[name] for name in ("w", "y") if name in rows]
+        law = noise.replace(sd=rows["sd"]) if "sd" in rows else noise
+        return estimator(*data, law, weights=rows["weights"], **dict(fixed), **arrays)
+
+    split, whole = PartitionSpec("groups"), PartitionSpec()
+    return jax.shard_map(
+        jax.vmap(one, (0, None, None)),
+        mesh=Mesh(devices, ("groups",)),
+        in_specs=(split, whole, whole),
+        out_specs=split,
+        check_vma=False,
+    )(columns, noise, arrays)
+
+
+def _sorted_groups(groups: Any, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct labels, the order that sorts the rows by label, and where each label starts."""
+    labels = np.asarray(groups)
+    if labels.shape not in ((rows,), (rows, 1)) or not rows:
+        raise ValueError(
+            f"groups has shape {labels.shape}, but needs one label for each of w's {rows} rows."
+        )
+    labels = keys = labels.ravel()
+    if labels.dtype.kind in "iu" and int(labels.max()) - int(labels.min()) < 2**16:
+        # NumPy sorts 16-bit keys in linear time.
+        keys = labels.astype(np.uint16) - labels.min().astype(np.uint16)
+    try:
+        if np.any(labels != labels):
+            raise TypeError
+        order = np.argsort(keys, kind="stable")
+    except TypeError:
+        raise ValueError("groups has missing labels, or labels that cannot be sorted.") from None
+    keys = keys[order]
+    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+    return labels[order[starts]], order, starts
+
+
+def _room(count: int, leaf: Any) -> np.ndarray:
+    return np.zeros((count, *leaf.shape[1:]), leaf.dtype)
+
+
+def _store(places: np.ndarray, stacked: Any, leaf: Any) -> None:
+    """Leaves that have an entry a row are shorter for smaller groups, and are padded with 0."""
+    stacked[(places, *map(slice, leaf.shape[1:]))] = np.asarray(leaf)[: len(places)]
+
+
+def _status(fits: Any) -> np.ndarray:
+    return np.asarray(fits.status)
