@@ -29,5 +29,5 @@ def test_it_lowers_for_cuda_in_full_precision_with_no_callback(name):
     both = jax.value_and_grad(lambda w, sd: VALUES[name](w, jd.noise.Normal(sd=sd)), (0, 1))
     text = jax.export.export(jax.jit(both), platforms=["cuda"])(W, 0.5).mlir_module()
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
-    assert products and all(product.count("HIGHEST") == 2 for product in products)
+    assert "scatter" in text and all(product.count("HIGHEST") == 2 for product in products)
     assert not re.search(r"custom_call @\w*callback", text)

@@ -109,19 +109,19 @@ class SplineDensity(Density):
     @evaluated
     def _cdf(self, x: Points) -> Array:
         cells, (index, u) = self._cells(), self.spline.cell_of(self.axis.locate(x)[0])
-        return _share(cells.mass(), index, cells.take(index).mass(high=u))
+        return share_below(cells.mass(), index, cells.take(index).mass(high=u))
 
     @evaluated
     def _sf(self, x: Points) -> Array:
         cells, (index, u) = self._cells(), self.spline.cell_of(self.axis.locate(x)[0])
         mirrored = self.spline.cells - 1 - index
-        return _share(cells.mass()[::-1], mirrored, cells.take(index).mass(low=u))
+        return share_below(cells.mass()[::-1], mirrored, cells.take(index).mass(low=u))
 
     @evaluated
     def _quantile(self, p: Array) -> Array:
         cells = self._cells()
         masses = cells.mass()
-        below = _running_total(masses)
+        below = running_total(masses)
         target = p.ravel() * below[-1]
         # Never land in an empty cell, even at p = 0.
         index = jnp.searchsorted(below[1:], jnp.maximum(target, jnp.finfo(p.dtype).tiny))
@@ -143,22 +143,29 @@ class SplineDensity(Density):
         return above(self.spline.polynomials(), self.level)
 
 
-def _running_total(masses: Array) -> Array:
+@jax.custom_jvp
+def _mended(computed: Array, mended: Array) -> Array:
+    """A value with its rounding error mended, and its derivatives as they were."""
+    return mended
+
+
+_mended.defjvp(lambda primals, tangents: (_mended(*primals), tangents[0]))
+
+
+def running_total(masses: Array) -> Array:
     totals = jnp.cumsum(jnp.pad(masses, (1, 0)))
     # A parallel sum can step down by a rounding error, and a distribution function must not.
-    fixed = jax.lax.stop_gradient(totals)
-    return totals + (jax.lax.cummax(fixed) - fixed)
+    return _mended(totals, jax.lax.cummax(jax.lax.stop_gradient(totals)))
 
 
-def _share(masses: Array, index: Array, within: Array) -> Array:
+def share_below(masses: Array, index: Array, within: Array) -> Array:
     """The share of the total in the cells before `index`, plus the mass `within` that one."""
-    totals = _running_total(masses)
+    totals = running_total(masses)
     total = lookup(totals, index) + within
     # Rounding must not let the share pass the next cell's, nor keep it from reaching 1.
     capped = jnp.minimum(total, lookup(totals, index + 1))
     value = jnp.where(capped >= totals[-1], 1, jnp.minimum(capped / totals[-1], 1))
-    share = total / totals[-1]
-    return jax.lax.stop_gradient(value) + (share - jax.lax.stop_gradient(share))
+    return _mended(total / totals[-1], value)
 
 
 def _offset_with_mass(cell: Cells, wanted: Array, mass: Array) -> Array:

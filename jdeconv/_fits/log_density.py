@@ -10,8 +10,7 @@ from jax import Array
 from jdeconv._base.numerics import gauss_legendre, is_double, lookup, matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._fits.cubics import Cubics, between
-from jdeconv._fits.density import _running_total as running_total
-from jdeconv._fits.density import _share as share
+from jdeconv._fits.density import running_total, share_below
 from jdeconv._optim.roots import implicit_root
 
 _TAIL_PIECES, _TAIL_GROWTH, _TAIL_POWER = 10, 2.5, 4
@@ -70,7 +69,7 @@ class Pieces(Pytree):
         x = between(x, self.edges[0], self.edges[-1])
         piece = self.log.piece_of(x)
         part = self.quadrature(piece, lookup(self.edges, piece), x)[1].sum(-1)
-        return share(self.masses(), piece, part)
+        return share_below(self.masses(), piece, part)
 
     def mirrored(self) -> Self:
         """The distribution of −X."""
