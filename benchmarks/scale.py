@@ -86,7 +86,9 @@ def stream() -> None:
                 w = (chunk + 0.01 * i).astype(dtype)
                 total += jd.summarize(w, NOISE, bounds=(-15, 15))
                 if dtype == np.float32 and i in (9, 99):
-                    print(f"{total.rows:,} rows: {shown(time.perf_counter() - start)}, peak {peak()}")
+                    print(
+                        f"{total.rows:,} rows: {shown(time.perf_counter() - start)}, peak {peak()}"
+                    )
             fit = jd.kde(total, bandwidth=0.3)
             curves.append(np.asarray(fit.pdf(X)))
     error = np.abs(curves[0] - curves[1]).max() / curves[1].max()

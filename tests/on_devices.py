@@ -33,10 +33,14 @@ def four_devices():
     # Only summaries travel: nothing that is gathered is as long as the rows.
     summary = jd.summarize(sharded, NOISE, bounds=(-9, 9), cells=256)
     assert gap(jd.kde(summary, bandwidth=0.2).pdf(X), expected) < 1e-4
-    program = jax.jit(curve).lower(sharded).compile()
+    program = (
+        jax.jit(lambda w: jd.kde(w, NOISE, bandwidth=0.2, cells=256).pdf(X))
+        .lower(sharded)
+        .compile()
+    )
     assert gap(program(sharded), expected) < 1e-5
-    moved = re.findall(r"= \w+\[([\d,]+)\]\S* all-gather.*summarise", program.as_text())
-    assert moved and all(np.prod(list(map(int, shape.split(",")))) < len(W) for shape in moved)
+    moved = re.findall(r"\[([\d,]+)\].* (?:all-\w+|collective-\w+)\(.*summarise", program.as_text())
+    assert moved and all(np.prod(list(map(int, shape.split(",")))) < len(W) / 4 for shape in moved)
 
     groups = np.arange(2000) % 10
     _, fits = jd.by_group(jd.kde, W[:2000], NOISE, groups=groups, bandwidth=0.2)

@@ -48,6 +48,12 @@ def test_with_respect_to_each_rows_error_size():
     assert_derivatives(value, 0.1, rtol=1e-3)
 
 
+def test_the_slope_of_cdf_is_pdf_even_on_a_knot():
+    fit = jd.kde(np.append(W, -W), jd.noise.Normal(sd=0.5), bandwidth=0.3)
+    assert jax.grad(fit.cdf)(0.0) == pytest.approx(float(fit.pdf(0.0)))
+    assert jax.grad(fit.sf)(0.0) == pytest.approx(-float(fit.pdf(0.0)))
+
+
 def test_through_a_users_criterion_that_closes_over_a_parameter():
     def minimiser(a):
         return jd.tune(lambda h: h**4 + a / h).bandwidth

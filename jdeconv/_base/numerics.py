@@ -29,6 +29,15 @@ def settled(x: Array) -> Array:
     return x / (1 + 0 * jax.lax.stop_gradient(x))
 
 
+@jax.custom_jvp
+def mended(computed: Array, corrected: Array) -> Array:
+    """A value with its rounding error corrected, and its derivatives as they were."""
+    return corrected
+
+
+mended.defjvp(lambda primals, tangents: (mended(*primals), tangents[0]))
+
+
 def squared(z: Array) -> Array:
     """|z|², with a derivative at 0."""
     return z.real**2 + z.imag**2

@@ -9,7 +9,7 @@ from jax import Array
 
 from jdeconv._base.columns import numbers, points
 from jdeconv._base.isolation import evaluated
-from jdeconv._base.numerics import is_double, lookup
+from jdeconv._base.numerics import is_double, lookup, mended
 from jdeconv._base.status import Result, is_traced
 from jdeconv._fits.positive_part import Cells, above
 from jdeconv._fits.spline import Spline
@@ -143,19 +143,10 @@ class SplineDensity(Density):
         return above(self.spline.polynomials(), self.level)
 
 
-@jax.custom_jvp
-def _mended(computed: Array, mended: Array) -> Array:
-    """A value with its rounding error mended, and its derivatives as they were."""
-    return mended
-
-
-_mended.defjvp(lambda primals, tangents: (_mended(*primals), tangents[0]))
-
-
 def running_total(masses: Array) -> Array:
     totals = jnp.cumsum(jnp.pad(masses, (1, 0)))
     # A parallel sum can step down by a rounding error, and a distribution function must not.
-    return _mended(totals, jax.lax.cummax(jax.lax.stop_gradient(totals)))
+    return mended(totals, jax.lax.cummax(jax.lax.stop_gradient(totals)))
 
 
 def share_below(masses: Array, index: Array, within: Array) -> Array:
@@ -165,7 +156,7 @@ def share_below(masses: Array, index: Array, within: Array) -> Array:
     # Rounding must not let the share pass the next cell's, nor keep it from reaching 1.
     capped = jnp.minimum(total, lookup(totals, index + 1))
     value = jnp.where(capped >= totals[-1], 1, jnp.minimum(capped / totals[-1], 1))
-    return _mended(total / totals[-1], value)
+    return mended(total / totals[-1], value)
 
 
 def _offset_with_mass(cell: Cells, wanted: Array, mass: Array) -> Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import gauss_legendre, horner, is_double, lookup
+from jdeconv._base.numerics import gauss_legendre, horner, is_double, lookup, mended
 from jdeconv._base.pytree import Pytree
 from jdeconv._fits.spline import Spline
 from jdeconv._optim.roots import implicit_root
@@ -27,8 +27,11 @@ class Cells(Pytree):
     def parts(self, low: Any = None, high: Any = None) -> list[tuple[Any, Any]]:
         """The ends of the three parts, within [low, high]."""
         ends: list[Any] = [0.0, *self.roots, 1.0]
-        if low is not None or high is not None:
-            ends = [jnp.clip(end, low, high) for end in ends]
+        # Unlike `clip`, these keep the whole derivative where a limit falls on an end.
+        if low is not None:
+            ends = [jnp.where(end > low, end, low) for end in ends]
+        if high is not None:
+            ends = [jnp.where(end <= high, end, high) for end in ends]
         return list(itertools.pairwise(ends))
 
     def integrals(self, low: Any = None, high: Any = None) -> list[Array]:
@@ -38,7 +41,15 @@ class Cells(Pytree):
 
     def mass(self, low: Any = None, high: Any = None) -> Array:
         """The integral of the positive part."""
-        first, second, third = (jax.nn.relu(area) for area in self.integrals(low, high))
+        wholes = [jax.nn.relu(area) for area in self.integrals()]
+        if low is None and high is None:
+            return sum(wholes[1:], wholes[0])
+        # A cut is not exactly a root, and beside it the integral must still not fall.
+        parts = zip(self.parts(low, high), self.integrals(low, high), wholes, strict=True)
+        first, second, third = (
+            mended(jnp.where(whole > 0, area, 0), jnp.where(b > a, jnp.clip(area, 0, whole), 0))
+            for (a, b), area, whole in parts
+        )
         return first + second + third
 
     def moment(self, function: Callable[[Array], Array]) -> Array:

@@ -63,8 +63,8 @@ class Sample(Pytree):
     offset: Any
     y_offset: Any
     log_unit: Any
-    #: The devices over which the rows are split, if they are.
-    mesh: Any = static(default=None)
+    #: The number of devices over which the rows are split.
+    devices: int = static(default=1)
 
     @property
     def dtype(self) -> np.dtype:
@@ -91,7 +91,7 @@ class Sample(Pytree):
         Memory does not grow with the number of rows, in reverse mode either.
         """
         combine = combine or (lambda a, b: jax.tree.map(jnp.add, a, b))
-        if self.mesh is not None and len(self.w) % self.mesh.size == 0:
+        if self.devices > 1 and len(self.w) % self.devices == 0:
             return self._on_devices(lambda part: part.fold(visit, combine, start, chunk), combine)
         if len(self.w) <= chunk:
             return visit(self.rows())
@@ -116,21 +116,19 @@ class Sample(Pytree):
 
     def _on_devices(self, fold: Callable[[Self], T], combine: Callable[[T, T], T]) -> T:
         """Let each device fold its own rows, so that only the results travel."""
-        axes, devices = self.mesh.axis_names, self.mesh.size
+        devices = self.devices
+        length = len(self.w) // devices
 
         def local(columns: Any) -> T:
             w, sd, weights, y = columns
             noise = self.noise if sd is None else self.noise.replace(sd=sd)
-            count = self.count - jax.lax.axis_index(axes) * len(w)
-            part = self.replace(
-                w=w, noise=noise, weights=weights, y=y, count=jnp.minimum(count, len(w)), mesh=None
+            return fold(
+                self.replace(w=w, noise=noise, weights=weights, y=y, count=length, devices=1)
             )
-            parts = jax.lax.all_gather(fold(part), axes)
-            each = [jax.tree.map(operator.itemgetter(i), parts) for i in range(devices)]
-            return functools.reduce(combine, each)
 
-        specs: Any = {"in_specs": PartitionSpec(axes), "out_specs": PartitionSpec()}
-        return jax.shard_map(local, mesh=self.mesh, check_vma=False, **specs)(self._columns())
+        parts = jax.vmap(local)(jax.tree.map(lambda x: x.reshape(devices, -1), self._columns()))
+        each = [jax.tree.map(operator.itemgetter(i), parts) for i in range(devices)]
+        return functools.reduce(combine, each)
 
     def _columns(self) -> tuple[Any, ...]:
         return self.w, self.noise.sd if self.per_row else None, self.weights, self.y
@@ -170,7 +168,7 @@ def make_sample(
     w, sd, weights, y = given = list(map(_automatic, (w, sd, weights, y)))
     size = count if any(map(_stays_on_device, given)) else padded_size(count)
     offset = _bulk(w, weights, dtype) if offset is None else dtype.type(offset)
-    y_offset, mesh = _bulk(y, weights, dtype), _mesh_of(w)
+    y_offset, devices = _bulk(y, weights, dtype), _devices(w)
     unit = _largest(weights)
     w, y = (
         _packed(w, size, dtype, np.subtract, offset),
@@ -185,26 +183,24 @@ def make_sample(
         sd=_cast(noise.sd, dtype) if sd is None else sd
     )
     return Sample(
-        w, noise, weights, y, np.int32(count), offset, y_offset, dtype.type(np.log(unit)), mesh
+        w, noise, weights, y, np.int32(count), offset, y_offset, dtype.type(np.log(unit)), devices
     )
 
 
 def _stays_on_device(values: Any) -> bool:
     traced = isinstance(values, jax.core.Tracer)
     large = isinstance(values, jax.Array) and len(values) > 8 * CHUNK
-    return traced or large or _mesh_of(values) is not None
+    return traced or large or _devices(values) > 1
 
 
-def _mesh_of(values: Any) -> Any:
-    """The mesh over which a column is sharded, as far as can be told."""
+def _devices(values: Any) -> int:
+    """The number of devices over which a column is sharded, as far as can be told."""
     if not isinstance(values, jax.Array):
-        return None
-    sharding = jax.typeof(values).sharding
-    if sharding.mesh.empty or sharding.mesh.size == 1 or sharding.mesh.manual_axes:
-        return None
+        return 1
+    mesh = jax.typeof(values).sharding.mesh
     # Under `jit`, automatic sharding is hidden. Short columns are then likely to be a batch's.
-    hidden = isinstance(values, jax.core.Tracer) and not any(sharding.spec)
-    return None if hidden and len(values) <= CHUNK else sharding.mesh
+    batched = isinstance(values, jax.core.Tracer) and len(values) <= CHUNK
+    return 1 if mesh.empty or mesh.manual_axes or mesh.explicit_axes or batched else mesh.size
 
 
 def _automatic(values: Any) -> Any:
@@ -212,8 +208,9 @@ def _automatic(values: Any) -> Any:
     if not isinstance(values, jax.Array) or not jax.typeof(values).sharding.mesh.explicit_axes:
         return values
     if not jax.sharding.get_abstract_mesh().empty:
-        # Under `jax.set_mesh`, every array must keep the caller's mesh.
-        return values
+        # Under `jax.set_mesh`, every array must keep the caller's explicit mesh, on which
+        # only whole columns can be scattered.
+        return jax.sharding.reshard(values, PartitionSpec())
     sharding: Any = jax.typeof(values).sharding if is_traced(values) else values.sharding
     mesh = sharding.mesh.update(axis_types=(AxisType.Auto,) * len(sharding.mesh.axis_names))
     return jax.device_put(values, NamedSharding(mesh, sharding.spec))
