@@ -114,6 +114,12 @@ def test_an_outlier_leaves_the_bulk_alone(far):
         assert fit.cdf(100) - fit.cdf(-100) == pytest.approx(300 / 301, abs=3e-4)
 
 
+@pytest.mark.parametrize("n", [6, 30])
+def test_an_outlier_beside_a_few_rows(n):
+    fit = jd.kde(np.append(3 * W[:n], 1e7), NOISE)
+    assert fit.bandwidth < 2 and fit.cdf(100) == pytest.approx(n / (n + 1), abs=0.02)
+
+
 JITTED = jax.jit(jd.kde)
 
 

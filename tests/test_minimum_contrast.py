@@ -47,6 +47,12 @@ def test_the_cutoff_minimises_the_penalised_contrast():
     assert gap(series, fit.raw_pdf(x)) < 1e-3
 
 
+@pytest.mark.parametrize("noise", [NOISE, jd.noise.Laplace(sd=0.5)])
+def test_rounding_does_not_draw_the_cutoff_to_its_period(noise):
+    rounded = jd.minimum_contrast(np.round(W * 1.5) / 1.5, noise)
+    assert rounded.cutoff == pytest.approx(float(jd.minimum_contrast(W, noise).cutoff), rel=0.1)
+
+
 def test_bad_options():
     with pytest.raises(ValueError, match="positive"):
         jd.minimum_contrast(W, NOISE, cutoff=-2.0)

@@ -174,7 +174,14 @@ class Penalized(DensityCriterion):
     def of(cls, summary: Summary, kernel: Kernel) -> Self:
         spectrum, scale = Spectrum.of(summary), spread(summary)
         h = _typical(spectrum, kernel, scale)
-        return cls._between(scale.check, spectrum, kernel, h / 30, 12 * h)
+        # No characteristic function exceeds 1. Where ψ clearly does, it shows the period of
+        # rounded data, and only frequencies up to half of that are real.
+        t = jnp.minimum(30 / h, spectrum.grid.resolution.top) * jnp.linspace(
+            0, 1, 256, dtype=h.dtype
+        )
+        impossible = jnp.abs(spectrum.deconvolved(t)) > 1 + 5 * jnp.sqrt(spectrum.variance(t))
+        low = jnp.maximum(h / 30, 2 / jnp.min(jnp.where(impossible, t, jnp.inf)))
+        return cls._between(scale.check, spectrum, kernel, low, 12 * h)
 
 
 def _variance(spectrum: Spectrum, kernel: Kernel, h: Array, r: Array | int = 0) -> Array:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -48,11 +49,14 @@ def fit(
     and a plain call raises any other failure. Under `jit` or `vmap` the grid has `cells` cells, or
     a number that suits the rows, the `kernel` and the `detail` wanted.
     """
+    traced = [
+        leaf for leaf in jax.tree.leaves((data, options)) if isinstance(leaf, jax.core.Tracer)
+    ]
     if isinstance(data, Summary):
         result = isolated(estimate, data, *options)
     else:
-        result = _on_grids(estimate, data, options, cells, kernel, detail * kernel.support)
-    if not is_traced(data, options):
+        result = _on_grids(estimate, data, options, traced, cells, kernel, detail * kernel.support)
+    if not traced:
         result.check.raise_if_failed()
     return result
 
@@ -61,12 +65,13 @@ def _on_grids(
     estimate: Callable[..., R],
     sample: Sample,
     options: tuple[Any, ...],
+    traced: list[Any],
     cells: int | None,
     kernel: Kernel,
     detail: float,
 ) -> R:
     whole = layout = survey(sample)
-    blind = any(concrete(leaf) is None for leaf in jax.tree.leaves((whole.gap, sample, options)))
+    blind = any(concrete(leaf) is None for leaf in (whole.gap, *traced))
     double = is_double(sample.dtype)
     levels = (64 if blind else 32) * (1 + double) if sample.per_row else 1
     cells = (
@@ -81,7 +86,7 @@ def _on_grids(
 
     for tries in itertools.count(1):
         attempt = functools.partial(_attempt, estimate, _resolution(sample, cells, levels))
-        result = isolated(attempt, sample, layout, *options)
+        result = (isolated if traced else operator.call)(attempt, sample, layout, *options)
         found = None if blind else result.check.read()
         if found is None or found[0] != Status.GRID_TOO_COARSE:
             break

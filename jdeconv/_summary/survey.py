@@ -127,9 +127,11 @@ def find_islands(
     w = jnp.minimum(w, w[count - 1])
 
     # The narrowest of several equal shares of the rows. Ties have no width, and are passed over.
-    parts = jnp.clip(count // 24, 1, 16)
-    widths = jnp.diff(w[(jnp.minimum(jnp.arange(17) / parts, 1) * (count - 1)).astype(int)])
-    scale = 0.4 * parts * jnp.min(jnp.where(widths > 0, widths, jnp.inf))
+    share = jnp.maximum(count // 16, jnp.clip(count // 2, 1, 24))
+    firsts = (jnp.arange(32) / 31 * (count - 1 - share)).astype(int)
+    widths = w[firsts + share] - w[firsts]
+    narrowest = jnp.min(jnp.where(widths > 0, widths, w[-1] - w[0]))
+    scale = 0.5 * count / share * narrowest
 
     steps = jnp.pad(jnp.diff(w), (0, max(0, islands - len(w))))
     before = jnp.minimum(jnp.sort(jax.lax.top_k(steps, islands - 1)[1]), len(w) - 1)
