@@ -7,15 +7,12 @@ import numpy as np
 
 import jdeconv as jd
 from benchmarks.harness import BANDWIDTH, SD, Data, Job, X
-from jdeconv import berkson
-from jdeconv._estimators.regression.kernel import kernel_regression
-from jdeconv._estimators.regression.minimum_contrast import minimum_contrast_regression
 
 NOISE = jd.noise.Normal(sd=SD)
 
 
 def curve(w: Any, y: Any, sd: Any = SD, **options: Any) -> Any:
-    return kernel_regression(w, y, jd.noise.Normal(sd=sd), **options).predict(X)
+    return jd.kernel_regression(w, y, jd.noise.Normal(sd=sd), **options).predict(X)
 
 
 def default(d: Data) -> Any:
@@ -57,8 +54,8 @@ JOBS = [
     Job(
         "minimum_contrast_regression",
         1000,
-        lambda d: minimum_contrast_regression(d.w, d.y, NOISE).predict(X),
+        lambda d: jd.minimum_contrast_regression(d.w, d.y, NOISE).predict(X),
     ),
-    Job("berkson.density", 10**4, lambda d: berkson.density(d.w, NOISE).pdf(X)),
-    Job("berkson.regression", 10**4, lambda d: berkson.regression(d.w, d.y, NOISE).predict(X)),
+    Job("berkson.density", 10**4, lambda d: jd.berkson.density(d.w, NOISE).pdf(X)),
+    Job("berkson.regression", 10**4, lambda d: jd.berkson.regression(d.w, d.y, NOISE).predict(X)),
 ]

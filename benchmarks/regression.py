@@ -18,8 +18,6 @@ import numpy as np
 import jdeconv as jd
 from benchmarks.curves import CURVES, DESIGNS, PEER_DESIGNS, Design
 from benchmarks.peer_regression import RESULTS
-from jdeconv._estimators.regression.kernel import kernel_regression
-from jdeconv._estimators.regression.minimum_contrast import minimum_contrast_regression
 
 BANDWIDTHS = np.geomspace(0.04, 1.0, 34)
 DEFAULT_DEGREE = 2
@@ -37,7 +35,7 @@ def mise(estimator: Callable[..., Any], design: Design, count: int) -> float:
 @functools.partial(jax.jit, static_argnames="degree")
 def _fixed(w: Any, y: Any, noise: Any, x: Any, degree: int) -> Any:
     def curve(h: Any) -> Any:
-        return kernel_regression(w, y, noise, degree=degree, bandwidth=h, cells=256).predict(x)
+        return jd.kernel_regression(w, y, noise, degree=degree, bandwidth=h, cells=256).predict(x)
 
     return jax.vmap(curve)(jax.numpy.asarray(BANDWIDTHS))
 
@@ -48,7 +46,7 @@ def best_fixed(design: Design, degree: int, count: int) -> float:
 
 
 def ignoring_the_error(w: Any, y: Any, _: Any) -> Any:
-    return kernel_regression(w, y, jd.noise.Exact())
+    return jd.kernel_regression(w, y, jd.noise.Exact())
 
 
 def geometric_mean(values: Any) -> float:
@@ -86,7 +84,7 @@ def report(title: str, designs: Sequence[Design], errors: np.ndarray, base: np.n
 def main(degrees: Sequence[int], count: int, designs: Sequence[Design]) -> None:
     naive = np.array([mise(ignoring_the_error, design, count) for design in designs])
     for degree in degrees:
-        estimator = functools.partial(kernel_regression, degree=degree)
+        estimator = functools.partial(jd.kernel_regression, degree=degree)
         errors = np.array([mise(estimator, design, count) for design in designs])
         best = np.array([best_fixed(design, degree, count) for design in designs])
         if degree == DEFAULT_DEGREE:
@@ -97,9 +95,11 @@ def main(degrees: Sequence[int], count: int, designs: Sequence[Design]) -> None:
         print(f"  designs above 1.5: {np.sum(errors > 1.5 * best)} of {len(designs)}")
         report(f"degree {degree} over the fit that ignores the error", designs, errors, naive)
         print(f"degree {degree} over reg_deconvolve: {against_the_peer(estimator)}", flush=True)
-    errors = np.array([mise(minimum_contrast_regression, design, count) for design in designs])
+    errors = np.array([mise(jd.minimum_contrast_regression, design, count) for design in designs])
     report("minimum contrast over the fit that ignores the error", designs, errors, naive)
-    print(f"minimum contrast over reg_deconvolve: {against_the_peer(minimum_contrast_regression)}")
+    print(
+        f"minimum contrast over reg_deconvolve: {against_the_peer(jd.minimum_contrast_regression)}"
+    )
 
 
 if __name__ == "__main__":

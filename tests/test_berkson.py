@@ -7,7 +7,6 @@ from hypothesis import strategies
 from scipy import stats
 
 import jdeconv as jd
-from jdeconv import berkson
 from tests.formulas import LAWS, Exponential, assert_derivatives, bimodal, gap
 
 W, X = bimodal(200), np.linspace(-6, 6, 151)
@@ -24,7 +23,7 @@ def test_the_density_is_the_mean_of_the_error_densities(family, sd, double):
     law = stats.norm(W, sd) if family == "normal" else stats.laplace(W, sd / 2**0.5)
     v, tolerance = WEIGHTS / WEIGHTS.sum(), 1e-7 if double else 1e-4
     with jax.enable_x64(double):
-        fit = berkson.density(W, LAWS[family](sd=sd), weights=WEIGHTS)
+        fit = jd.berkson.density(W, LAWS[family](sd=sd), weights=WEIGHTS)
         for method in ("pdf", "cdf", "sf"):
             assert gap(getattr(fit, method)(X), getattr(law, method)(X[:, None]) @ v) < tolerance
         p = np.array([0.01, 0.5, 0.99])
@@ -34,29 +33,29 @@ def test_the_density_is_the_mean_of_the_error_densities(family, sd, double):
 
 
 def test_a_biased_error_moves_the_density_forward():
-    fit = berkson.density(W, Exponential(sd=0.5), bandwidth=0)
+    fit = jd.berkson.density(W, Exponential(sd=0.5), bandwidth=0)
     assert gap(fit.cdf(X), stats.expon(W, 0.5).cdf(X[:, None]).mean(1)) < 2e-3
-    widened = berkson.density(W, Exponential(sd=0.5), bandwidth=0.4)
+    widened = jd.berkson.density(W, Exponential(sd=0.5), bandwidth=0.4)
     assert float(widened.mean()) == pytest.approx(W.mean() + 0.5, abs=1e-4)
 
 
 def test_exact_rows_get_a_bandwidth_and_ties_need_none():
-    fit = berkson.density(W, jd.noise.Normal(sd=0))
+    fit = jd.berkson.density(W, jd.noise.Normal(sd=0))
     assert 0.2 < fit.bandwidth < 0.7
     assert gap(fit.pdf(X), stats.norm(W, float(fit.bandwidth)).pdf(X[:, None]).mean(1)) < 1e-4
-    doses = berkson.density(np.repeat([1.0, 5.0], 100), NOISE)
+    doses = jd.berkson.density(np.repeat([1.0, 5.0], 100), NOISE)
     assert gap(doses.pdf(X), stats.norm([1, 5], 0.5).pdf(X[:, None]).mean(1)) < 1e-4
     with pytest.raises(ValueError, match="positive and finite"):
-        berkson.density(W, jd.noise.Normal(sd=0), bandwidth=0)
+        jd.berkson.density(W, jd.noise.Normal(sd=0), bandwidth=0)
 
 
 def test_absent_rows_and_bad_sizes():
     w, sd = np.append(W, [np.nan, 50]), np.append(SIZES, [np.nan, np.inf])
-    padded = berkson.density(w, jd.noise.Normal(sd=sd), weights=np.append(WEIGHTS, [0, 1]))
-    expected = berkson.density(W, jd.noise.Normal(sd=SIZES), weights=WEIGHTS)
+    padded = jd.berkson.density(w, jd.noise.Normal(sd=sd), weights=np.append(WEIGHTS, [0, 1]))
+    expected = jd.berkson.density(W, jd.noise.Normal(sd=SIZES), weights=WEIGHTS)
     assert gap(padded.pdf(X), expected.pdf(X)) < 1e-5
     with pytest.raises(ValueError, match="negative or NaN sd"):
-        berkson.density(W, jd.noise.Normal(sd=SIZES - 0.4), weights=WEIGHTS)
+        jd.berkson.density(W, jd.noise.Normal(sd=SIZES - 0.4), weights=WEIGHTS)
 
 
 @pytest.mark.parametrize("family", ["normal", "exponential"])
@@ -69,7 +68,7 @@ def test_regression_undoes_the_blur_up_to_the_ends_of_the_data(family):
         return np.sin(2 * x) + 0.5 * x
 
     y, x = curve(w + sd * u) + 0.2 * rng.normal(size=4000), np.linspace(-2.4, 2.9, 151)
-    fit = berkson.regression(w, y, LAWS[family](sd=sd))
+    fit = jd.berkson.regression(w, y, LAWS[family](sd=sd))
     assert np.mean((fit.predict(x) - curve(x)) ** 2) < 0.01
     assert y.min() - 1e-5 < fit.predict(-np.inf) < fit.predict(1e9) < y.max() + 1e-5
 
@@ -87,9 +86,9 @@ def test_regression_is_penalised_least_squares():
     penalty = ((0.03 * v @ v + 2e-5) ** (1 / 3) + (0.2 * np.r_[0, t, t]) ** 2) ** 3
     design, x = basis(W, 0.5), np.linspace(-3, 3, 151)
     solution = np.linalg.solve(design.T * v @ design + np.diag([0, *penalty]), design.T * v @ Y)
-    fit = berkson.regression(W, Y, NOISE, bandwidth=0.2, weights=WEIGHTS)
+    fit = jd.berkson.regression(W, Y, NOISE, bandwidth=0.2, weights=WEIGHTS)
     assert gap(fit.predict(x), basis(x, 0) @ solution) < 1e-7
-    single = berkson.regression(W.astype(np.float32), Y, NOISE, bandwidth=0.2, weights=WEIGHTS)
+    single = jd.berkson.regression(W.astype(np.float32), Y, NOISE, bandwidth=0.2, weights=WEIGHTS)
     assert single.dtype == np.float32 and gap(single.predict(x), fit.predict(x)) < 1e-4
 
 
@@ -98,20 +97,25 @@ def test_regression_is_penalised_least_squares():
 )
 def test_equivariance(unit, shift):
     w, x, noise = unit * (W[::-1] + shift), unit * (X / 2 + shift), jd.noise.Normal(sd=unit / 2)
-    assert gap(unit * berkson.density(w, noise).pdf(x), berkson.density(W, NOISE).pdf(X / 2)) < 1e-4
-    found = berkson.regression(w, Y[::-1] + shift, noise).predict(x) - shift
-    assert gap(found, berkson.regression(W, Y, NOISE).predict(X / 2)) < 3e-4
+    assert (
+        gap(unit * jd.berkson.density(w, noise).pdf(x), jd.berkson.density(W, NOISE).pdf(X / 2))
+        < 1e-4
+    )
+    found = jd.berkson.regression(w, Y[::-1] + shift, noise).predict(x) - shift
+    assert gap(found, jd.berkson.regression(W, Y, NOISE).predict(X / 2)) < 3e-4
 
 
 def test_a_flat_response_and_a_far_row():
-    np.testing.assert_allclose(berkson.regression(W, 0 * Y + 3, NOISE).predict(X), 3)
-    far = berkson.regression(np.append(W, 1e6), np.append(Y, 0), NOISE)
+    np.testing.assert_allclose(jd.berkson.regression(W, 0 * Y + 3, NOISE).predict(X), 3)
+    far = jd.berkson.regression(np.append(W, 1e6), np.append(Y, 0), NOISE)
     assert np.mean((far.predict(X / 2) - np.sin(X / 2)) ** 2) < 0.03
 
 
 def test_a_failed_fit_is_alone_in_its_batch():
     def both(w):
-        return berkson.density(w, NOISE).pdf(1.0), berkson.regression(w, Y, NOISE).predict(1.0)
+        return jd.berkson.density(w, NOISE).pdf(1.0), jd.berkson.regression(w, Y, NOISE).predict(
+            1.0
+        )
 
     found = np.array(jax.jit(jax.vmap(both))(jnp.stack([W, W * np.nan])))
     np.testing.assert_allclose(found[:, 0], both(W), rtol=1e-4)
@@ -124,9 +128,9 @@ def test_derivatives(name):
     def value(a):
         w, noise, weights = W + a * SIZES, jd.noise.Normal(sd=0.5 + 0.1 * a), 1 + a * WEIGHTS
         if name == "density":
-            fit = berkson.density(w, noise, weights=weights, bandwidth=0.1 + a)
+            fit = jd.berkson.density(w, noise, weights=weights, bandwidth=0.1 + a)
             return fit.pdf(1.0) + fit.quantile(0.8)
-        curve = berkson.regression(w, Y + a * W, noise, weights=weights, cells=64)
+        curve = jd.berkson.regression(w, Y + a * W, noise, weights=weights, cells=64)
         return curve.predict(1.0) + curve.bandwidth
 
     assert_derivatives(value, 0.1)

@@ -6,8 +6,6 @@ import pytest
 from hypothesis import strategies
 
 import jdeconv as jd
-from jdeconv._estimators.regression.kernel import kernel_regression
-from jdeconv._estimators.regression.minimum_contrast import minimum_contrast_regression
 from tests.formulas import KERNELS, LAWS, Exponential, assert_derivatives, gap, noise_of
 from tests.regression_formulas import curved, local_polynomial
 
@@ -19,14 +17,14 @@ SIZES, WEIGHTS = RNG.uniform(0.1, 0.5, 200), RNG.uniform(0.5, 2, 200)
 
 
 def given(w=W, y=Y, noise=NOISE, bandwidth=0.2, **options):
-    return kernel_regression(w, y, noise, bandwidth=bandwidth, **options)
+    return jd.kernel_regression(w, y, noise, bandwidth=bandwidth, **options)
 
 
 def test_reference_cases(cases):
     for name, case in cases("regression*").items():
         inputs, expected = case["inputs"], np.array(case["expected"]["mean"])
         options = {key: inputs[key] for key in ("degree", "bandwidth", "ridge")}
-        fit = kernel_regression(
+        fit = jd.kernel_regression(
             inputs["w"], inputs["y"], noise_of(case), kernel=KERNELS[inputs["kernel"]], **options
         )
         above = np.array(case.get("formula", {}).get("denominator", [1] * 61)) > inputs["ridge"]
@@ -154,15 +152,15 @@ def test_derivatives_where_the_ridge_acts_and_where_it_does_not():
 
 
 def test_minimum_contrast_is_a_ratio_of_sinc_estimates():
-    fit = minimum_contrast_regression(W, Y, NOISE, cutoff=3.0, ridge=0)
+    fit = jd.minimum_contrast_regression(W, Y, NOISE, cutoff=3.0, ridge=0)
     assert gap(fit.predict(X), local_polynomial(W, Y, 0.4, X, 1 / 3, 0, "sinc")) < 1e-4
     with pytest.raises(ValueError, match="positive and finite, but got -2"):
-        minimum_contrast_regression(W, Y, NOISE, cutoff=-2.0, ridge=0)
+        jd.minimum_contrast_regression(W, Y, NOISE, cutoff=-2.0, ridge=0)
 
 
 def test_minimum_contrast_chooses_its_cutoffs():
-    fit = minimum_contrast_regression(W, Y, NOISE)
+    fit = jd.minimum_contrast_regression(W, Y, NOISE)
     assert np.mean((fit.predict(X) - np.sin(1.5 * X)) ** 2) < 0.04
-    moved = minimum_contrast_regression(W, 1000 - 50 * Y, NOISE)
+    moved = jd.minimum_contrast_regression(W, 1000 - 50 * Y, NOISE)
     assert gap((1000 - moved.predict(X)) / 50, fit.predict(X)) < 1e-4
-    np.testing.assert_allclose(minimum_contrast_regression(W, 0 * Y + 3, NOISE).predict(X), 3)
+    np.testing.assert_allclose(jd.minimum_contrast_regression(W, 0 * Y + 3, NOISE).predict(X), 3)

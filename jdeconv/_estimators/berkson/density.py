@@ -134,7 +134,7 @@ def density(
         cells: As for `jd.kde`.
 
     >>> import jdeconv as jd
-    >>> fit = density([10, 10, 20, 20], jd.noise.Normal(sd=2.0))
+    >>> fit = jd.berkson.density([10, 10, 20, 20], jd.noise.Normal(sd=2.0))
     >>> print(f"{fit.cdf(10.0):.2f} {fit.var():.0f}")
     0.25 29
     """

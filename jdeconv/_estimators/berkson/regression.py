@@ -130,7 +130,7 @@ def regression(
     >>> rng = np.random.default_rng(0)
     >>> w = rng.uniform(-3, 3, 4000)
     >>> y = np.cos(w + rng.normal(scale=0.7, size=4000))
-    >>> print(f"{regression(w, y, jd.noise.Normal(sd=0.7)).predict(0.0):.1f}")
+    >>> print(f"{jd.berkson.regression(w, y, jd.noise.Normal(sd=0.7)).predict(0.0):.1f}")
     1.0
     """
     sample = paired_sample(w, y, noise, weights)

@@ -68,7 +68,7 @@ def kernel_regression(
     >>> rng = np.random.default_rng(0)
     >>> x = rng.normal(size=4000)
     >>> w, y = x + rng.normal(scale=0.5, size=4000), 2 * x + rng.normal(scale=0.3, size=4000)
-    >>> fit = kernel_regression(w, y, jd.noise.Normal(sd=0.5))
+    >>> fit = jd.kernel_regression(w, y, jd.noise.Normal(sd=0.5))
     >>> print(f"{fit.predict(1.0):.0f} {fit.slope(0.0):.0f}")
     2 2
     """

@@ -58,7 +58,7 @@ def minimum_contrast_regression(
     >>> rng = np.random.default_rng(0)
     >>> x = rng.normal(size=4000)
     >>> w = x + rng.laplace(scale=0.3, size=4000)
-    >>> fit = minimum_contrast_regression(w, 2 * x, jd.noise.Laplace(sd=0.3 * 2**0.5))
+    >>> fit = jd.minimum_contrast_regression(w, 2 * x, jd.noise.Laplace(sd=0.3 * 2**0.5))
     >>> print(f"{fit.predict(1.0):.0f}")
     2
     """
