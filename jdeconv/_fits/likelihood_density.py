@@ -23,7 +23,7 @@ class LikelihoodDensity(Density):
     pieces: Pieces
     #: The bounds of X, which may be infinite.
     support: Array
-    #: The weights of the spline, the normal, the pair of modes and the pair of widths.
+    #: The weights of the spline, one normal, two modes, two widths, and a spike and a slab.
     model_weights: Array
     #: The effective number of parameters, averaged with those weights.
     degrees_of_freedom: Array

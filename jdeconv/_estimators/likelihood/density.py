@@ -3,7 +3,7 @@
     f̂ = Σ p_k f̂_k,    p_k ∝ prior_k √evidence_k,    W ~ f ∗ f_U
 
 The first model makes log f a cubic spline, whose third derivative is penalised more in some places
-than in others. It can take any shape, and wins as the data grow. The other three are pairs of
+than in others. It can take any shape, and wins as the data grow. The other four are pairs of
 normals, which keep the variance down where the data cannot tell more. The square root spreads the
 weight wider than Bayes's rule would, which pays because no model is exactly true.
 """
@@ -31,14 +31,15 @@ from jdeconv._summary.axis import Axis
 from jdeconv._summary.fitting import data_of, fit
 from jdeconv._summary.summary import Summary
 
-# For each pair, the prior mean and sd of the log odds of its first normal, of the distance between
-# the two in their own sds, and of the log ratio of their sds.
+# For each pair, the prior means and then sds of: the log of its sd over the spread of W, the log
+# odds of its first normal, the distance between the two in their sds, and the log ratio of those.
 _PAIRS = (
-    ((0.0, 0.0, 0.0), (0.01, 0.01, 0.01)),  # one normal
-    ((0.0, 3.4, 0.0), (0.7, 1.2, 0.33)),  # two modes
-    ((0.0, 0.0, 1.2), (0.8, 0.4, 0.5)),  # two widths
+    ((-0.15, 0.0, 0.0, 0.0), (1.0, 0.01, 0.01, 0.01)),  # one normal
+    ((-0.15, 0.0, 3.4, 0.0), (1.0, 0.7, 1.2, 0.33)),  # two modes
+    ((-0.15, 0.0, 0.0, 1.2), (1.0, 0.8, 0.4, 0.5)),  # two widths
+    ((-1.4, 2.8, 0.0, 3.0), (0.3, 0.6, 1.5, 0.6)),  # a spike and a slab, under much noise
 )
-_LOG_PRIORS = (0.0, -2.1, -2.4, -3.7)
+_LOG_PRIORS = (0.0, -2.1, -2.4, -3.7, -1.5)
 
 #: The summary needs this many times the cells that a kernel estimator does.
 DETAIL = 4

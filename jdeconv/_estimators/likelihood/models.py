@@ -99,10 +99,10 @@ class Pair(Pytree):
 
 
 def fit_pair(counts: Callable[[Law], Counts], mesh: Mesh, shape_prior: Array) -> Model:
-    """f is a `Pair`. The rows of `shape_prior` are the means and sds of its last three numbers."""
+    """f is a `Pair`. The rows of `shape_prior` are the means and sds of its last four numbers."""
     law = Pair((mesh.nodes - mesh.centre) / mesh.spread, mesh.widths / mesh.spread)
     dtype = shape_prior.dtype
-    mean, sd = jnp.concatenate([np.array([[0, 0, -0.15], [1, 1, 1]], dtype), shape_prior], 1)
+    mean, sd = jnp.concatenate([np.array([[0, 0], [1, 1]], dtype), shape_prior], 1)
     design = np.broadcast_to(np.eye(6, dtype=dtype)[:, None], (6, len(law.nodes), 6))
     rows = jnp.diag(1 / sd)
     found, problem = mode(counts(law), design, rows, mean / sd, guess(mean, rows))
