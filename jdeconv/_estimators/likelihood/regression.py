@@ -4,7 +4,7 @@
 
 p(x | w) is the posterior under `density`, and g is a spline under the same kind of penalty. Y is
 Bernoulli if it takes two values. Otherwise its noise has a smooth scale s, a skew and tails.
-What that model gets wrong shows in the residuals from E(g(X) | W), and is corrected from them.
+Where the data reject that model, the fit gives way to one that uses only E(Y | W) = E(g(X) | W).
 """
 
 from typing import Any
@@ -13,17 +13,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import solve_triangular
 
 from jdeconv._base.isolation import evaluated
-from jdeconv._base.numerics import matmul
+from jdeconv._base.numerics import matmul, smoothstep
 from jdeconv._base.status import Status
 from jdeconv._estimators.likelihood.counts import Counts
 from jdeconv._estimators.likelihood.density import DETAIL, binned, fitted
 from jdeconv._estimators.likelihood.mesh import Mesh
 from jdeconv._estimators.likelihood.outcome import Outcome, chance, design_of, penalty_on
 from jdeconv._estimators.likelihood.responses import Responses
-from jdeconv._estimators.likelihood.smoothing import Penalty, smooth
+from jdeconv._estimators.likelihood.smoothing import Penalty, basis, smooth
 from jdeconv._fits.cubics import Cubics, between
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Points
@@ -106,23 +106,29 @@ def curve(
     design, penalty = design_of(mesh), penalty_on(mesh, masses, responses.binary)
     law = Outcome(responses.levels, responses.binary, responses.poles)
     table = Counts(responses.table, counts * posteriors, 1e-6 * (counts + 1e-3), law)
-    start = _calibration(responses, matmul(posteriors, design[0]), penalty)
-    found = smooth(table, design, penalty, start, _STAGES)
+    expected = matmul(posteriors, design[0])
+    found = smooth(table, design, penalty, _start(responses, expected, penalty), _STAGES)
+    predictors = matmul(design, found.coefficients)
 
-    g, deviations = matmul(design[0], found.coefficients), matmul(design[0], found.frame)
+    spline = basis(len(masses), 2, masses.dtype)
+    size = spline.shape[1]
+    data = _standardised(responses, expected[:, :size])
+    moments = _moment_fit(data, penalty.rows[:, :size])
+    plain = matmul(spline, moments)
+    trust = _fits_table(responses.table, table.expected(predictors), mesh.bins)
+    trust *= _fits_means(data, found.coefficients[:size], moments)
+    doubt = (1 - trust) * (1 - responses.binary)
+    g = jnp.where(doubt < 1, predictors[0], 0)
     low, high = responses.ends
-    g = jnp.where(
-        responses.binary > 0,
-        low + (high - low) * chance(g),
-        g + _correction(responses, posteriors, g, deviations),
-    )
-    check = density.check.require(found.converged > 0, Status.NOT_CONVERGED)
+    g = jnp.where(responses.binary > 0, low + (high - low) * chance(g), g + doubt * (plain - g))
+    sound = ((found.converged > 0) | (doubt >= 1)) & jnp.isfinite(g).all()
+    check = density.check.require(sound, Status.NOT_CONVERGED)
     cubics = Cubics.through(mesh.nodes, responses.mean + responses.sd * g)
     return LikelihoodCurve(check, density, cubics, y_offset)
 
 
-def _calibration(responses: Responses, expected: Array, penalty: Penalty) -> Array:
-    """A start: the penalised regression of Y on the posterior mean of the basis."""
+def _start(responses: Responses, expected: Array, penalty: Penalty) -> Array:
+    """A rough penalised regression of Y on the posterior mean of the basis."""
     responses, expected, penalty = jax.lax.stop_gradient((responses, expected, penalty))
     counts, rows = responses.counts, jnp.concatenate([expected, penalty.rows])
     # The cap on a bin's weight keeps this system within the reach of float32.
@@ -132,29 +138,51 @@ def _calibration(responses: Responses, expected: Array, penalty: Penalty) -> Arr
     return jnp.linalg.solve(matmul(rows.T * weights, rows), matmul(targets, rows))
 
 
-def _correction(responses: Responses, posteriors: Array, g: Array, deviations: Array) -> Array:
-    """The curve left in the residuals of Y from E(g(X) | W), which rests on no model of the noise.
+def _fits_table(observed: Array, expected: Array, bins: int) -> Array:
+    """1 where the model of the noise fits the table, and 0 where it clearly does not."""
+    observed, expected = (a.reshape(-1, bins, a.shape[1]).sum(0) for a in (observed, expected))
+    # Pearson's statistic, damped in sparse cells. Rows are shared between cells, so it is about 0.2
+    # under a true model.
+    pearson = jnp.sum((observed - expected) ** 2 / (expected + 2))
+    return _fading(pearson / jnp.sum(expected / (expected + 2)), 0.25, 0.65)
 
-    Its prior is a multiple of g's posterior covariance, `deviations` times their transpose. The
-    multiple is most likely 0, and is averaged over by its evidence.
+
+def _fits_means(data: Array, coefficients: Array, best: Array) -> Array:
+    """The same for the bins' means of Y, by how much larger their χ² is than that of `best`."""
+    residuals = matmul(data[:, :-1], jnp.stack([coefficients, best], 1)) - data[:, -1:]
+    ours, least = jnp.sum(residuals**2, 0)
+    return _fading(ours - least, 4, 20)
+
+
+def _fading(statistic: Array, low: float, high: float) -> Array:
+    """1 below `low`, and 0 above `high` or for NaN."""
+    return jnp.where(statistic < high, smoothstep((high - statistic) / (high - low)), 0)
+
+
+def _standardised(responses: Responses, expected: Array) -> Array:
+    """Each bin's posterior mean of the basis and then its mean of Y, over the standard error."""
+    counts = responses.counts + 1e-6
+    means = responses.sums / counts
+    squares = jnp.maximum(responses.squares - means * responses.sums, 0)
+    # A bin's variance is drawn towards the average of them all.
+    variances = (squares + 10 * squares.sum() / counts.sum()) / (counts + 10) + 1e-5
+    return jnp.sqrt(counts / variances)[:, None] * jnp.column_stack([expected, means])
+
+
+def _moment_fit(data: Array, rows: Array) -> Array:
+    """The regression of the last column on the others, which holds under any noise in Y.
+
+    It is averaged over strengths of the penalty `rows`, by their evidence.
     """
-    counts, mean = responses.counts, matmul(posteriors, g)
-    residuals = responses.sums - counts * mean
-    squares = responses.squares - mean * (responses.sums + residuals)
-    # A bin's variance is drawn towards the spread of g there, plus the average of what is left.
-    spread = jnp.sum(posteriors * (g - mean[:, None]) ** 2, 1)
-    left = jnp.maximum(squares.sum() - matmul(counts, spread), squares.sum() / 5) / counts.sum()
-    variances = (squares + 5 * (spread + left)) / (counts + 5) + 1e-5
+    size = rows.shape[1]
 
-    effects = matmul(posteriors, deviations)
-    information = matmul(effects.T * (counts / variances), effects)
-    score = matmul(residuals / variances, effects)
+    def under(strength: Array) -> tuple[Array, Array]:
+        # The last row keeps the factor regular where Y is fitted exactly.
+        prior = jnp.pad(strength * rows, ((0, 1), (0, 1))).at[-1, -1].set(1)
+        factor = jnp.linalg.qr(jnp.concatenate([data, prior]), "r")
+        log_det = jnp.log(jnp.abs(jnp.diag(factor)[:-1] / strength)).sum()
+        coefficients = solve_triangular(factor[:size, :size], factor[:size, -1])
+        return coefficients, -log_det - factor[-1, -1] ** 2 / 2
 
-    def under(multiple: Array) -> tuple[Array, Array]:
-        factor = jnp.linalg.cholesky(jnp.eye(len(score), dtype=g.dtype) + multiple * information)
-        estimate = multiple * cho_solve((factor, True), score)
-        return estimate, matmul(score, estimate) / 2 - jnp.log(jnp.diag(factor)).sum()
-
-    multiples, log_priors = np.array([[0, 3, 30, 300], [0, -4, -4, -4]], g.dtype)
-    estimates, log_evidences = jax.lax.map(under, multiples)
-    return matmul(deviations, matmul(jax.nn.softmax(log_evidences + log_priors), estimates))
+    fits, log_evidences = jax.lax.map(under, np.geomspace(3, 0.01, 8, dtype=rows.dtype))
+    return matmul(jax.nn.softmax(log_evidences), fits)
