@@ -140,3 +140,10 @@ def test_precision_follows_the_data(x64):
         single.bandwidth.dtype == single.pdf(FAR).dtype == single.quantile(0.5).dtype == "float32"
     )
     assert jd.kde(W, NOISE, bandwidth=0.15).pdf(FAR).dtype == "float64"
+
+
+def test_vmap_over_numpy_constants_inside_jit():
+    bandwidths = np.array([0.2, 0.4])
+    mapped = jax.vmap(lambda h, x: jd.kde(W, NOISE, bandwidth=h).pdf(x), (0, None))
+    found = jax.jit(lambda x: mapped(bandwidths, x))(0.0)
+    assert gap(found, [jd.kde(W, NOISE, bandwidth=h).pdf(0.0) for h in bandwidths]) < 1e-4

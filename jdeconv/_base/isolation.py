@@ -51,7 +51,8 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
 
     guarded = jax.custom_jvp(flat)
     guarded.defjvp(rule, symbolic_zeros=True)
-    return guarded(*leaves)
+    # `vmap` can hand over float64 NumPy data typed as float32, which only an operation converts.
+    return guarded(*(jnp.copy(leaf) if is_traced(leaf) else leaf for leaf in leaves))
 
 
 def evaluated(method: F) -> F:
