@@ -1,0 +1,43 @@
+"""Speed jobs for `density` and `regression`: float64 NumPy input to finished values."""
+
+from typing import Any
+
+import jax
+
+import jdeconv as jd
+from benchmarks.harness import SD, Data, Job, X
+
+NOISE = jd.noise.Normal(sd=SD)
+
+
+def default(d: Data) -> Any:
+    return jd.density(d.w, NOISE).pdf(X)
+
+
+def per_row(d: Data) -> Any:
+    return jd.density(d.w_per_row, jd.noise.Normal(sd=d.sds)).pdf(X)
+
+
+def shrunken(d: Data) -> Any:
+    return jd.density(d.w, NOISE).posterior(d.w, NOISE).mean()
+
+
+def curve(d: Data) -> Any:
+    return jd.regression(d.w, d.y, NOISE).predict(X)
+
+
+jitted = jax.jit(lambda w: jd.density(w, NOISE).pdf(X))
+samples = jax.jit(jax.vmap(jitted))
+slope = jax.jit(jax.grad(lambda sd, w: jd.density(w, jd.noise.Normal(sd=sd)).cdf(1.0)))
+
+JOBS = [
+    Job("density", 1000, default, "deconvolve_plugin", 100),
+    Job("density", 10**6, default, "deconvolveR", 2),
+    Job("regression", 250, curve, "deconvolve_simex", 1000),
+    Job("regression", 10**6, curve),
+    Job("density, one sd a row", 5000, per_row),
+    Job("density and posterior means", 10**5, shrunken),
+    Job("density, under jit", 1000, lambda d: jitted(d.w)),
+    Job("density, 100 under jit and vmap", 1000, lambda d: samples(d.w.reshape(100, -1)), fits=100),
+    Job("density, jit of grad", 1000, lambda d: slope(SD, d.w)),
+]
