@@ -13,10 +13,13 @@ from jdeconv._optim.tune import tune
 from jdeconv._summary.merging import summarize
 from jdeconv._workflow.frozen import frozen
 from jdeconv._workflow.groups import by_group
+from jdeconv._workflow.plots import plot
+from jdeconv._workflow.scales import back_transform
 from jdeconv._workflow.to_numpyro import to_numpyro
 
 __all__ = [
     "Status",
+    "back_transform",
     "berkson",
     "by_group",
     "criteria",
@@ -28,6 +31,7 @@ __all__ = [
     "minimum_contrast",
     "minimum_contrast_regression",
     "noise",
+    "plot",
     "regression",
     "summarize",
     "to_numpyro",

@@ -34,12 +34,14 @@ class Status(enum.IntEnum):
     BAD_SUPPORT = 16
     RIDGE_TOO_SMALL = 17
     BAD_MATRIX = 18
+    INFINITE_MEAN = 19
 
 
 _DROP = "Drop those rows, or give them weight 0."
 _MESSAGES = {
     Status.OK: "ok",
-    Status.W_NOT_FINITE: "w has {0:.0f} missing or non-finite values (NaN or infinity). " + _DROP,
+    Status.W_NOT_FINITE: "w has {0:.0f} missing or non-finite values (NaN or infinity), as the "
+    "logarithm of a zero or negative value also is. " + _DROP,
     Status.Y_NOT_FINITE: "y has {0:.0f} missing or non-finite values (NaN or infinity). " + _DROP,
     Status.BAD_WEIGHTS: "weights has {0:.0f} negative, NaN or infinite values. "
     "Use finite weights of 0 or more.",
@@ -76,6 +78,8 @@ _MESSAGES = {
     "smallest usable ridge is {1:.4g}. Use ridge='cv', a larger ridge, or float64.",
     Status.BAD_MATRIX: "The bandwidth matrix must be symmetric and positive definite. If it was "
     "chosen from the data, the columns of w are collinear: drop one of them.",
+    Status.INFINITE_MEAN: "The error's tail is too heavy for the long-run mean of exp(X + U) to "
+    "exist. Use a lighter-tailed law, or a Box-Cox power above 0.",
 }
 
 

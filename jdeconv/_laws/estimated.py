@@ -86,6 +86,9 @@ class Averaged(Estimated):
     def mean(self) -> Any:
         return 0.0
 
+    def single(self) -> Noise:
+        return self.replace(sd=self.single_sd)
+
     def standard_sample(self, key: Array, shape: tuple[int, ...]) -> Array:
         grid, mass = self._table()
         rows = jnp.arange(len(mass), dtype=grid.dtype)
@@ -118,6 +121,9 @@ class EstimatedNormal(Normal):
     """A normal law whose sd came from replicates, and which knows if they were too few."""
 
     check: Check
+    single_sd: Array
+
+    single = Averaged.single  # type: ignore[assignment]
 
     def checked(self, check: Check) -> Check:
         return check.then(self.check)
@@ -225,7 +231,7 @@ def _pooled(deviations: Array, seen: Array, weights: Array, family: str) -> Any:
     check = _checked(jnp.sum(~jnp.isfinite(deviations).all(1)), weights, size, _FEWEST[family])
     z, sd = _standardised(deviations, v[:, None], jnp.sum(v * freedom))
     if family == "normal":
-        return EstimatedNormal(sd=1.0, check=check).replace(sd=sd)
+        return EstimatedNormal(1.0, check, sd).replace(sd=sd)
     zero = jnp.zeros_like(sd)
     kappa, residual = zero + 1, jnp.zeros(len(_T), sd.dtype)
     if family == "empirical":

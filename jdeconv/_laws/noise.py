@@ -77,6 +77,10 @@ class Noise(Pytree):
         t = jnp.asarray(1e-3, self._dtype)
         return self.sd * (jnp.angle(self.standard_cf(t)) / t).astype(self._dtype)
 
+    def single(self) -> "Noise":
+        """The law of one measurement's error, where a row may be the mean of several."""
+        return self
+
     def checked(self, check: Check) -> Check:
         """Add any failure of the law's parameters, other than sd, to `check`."""
         one = self.standard_cf(jnp.zeros((), self._dtype))
