@@ -87,3 +87,13 @@ def test_absent_rows_have_no_gradient_and_spoil_none():
     padded = np.array(jax.grad(value, (0, 1))(w, weights))
     np.testing.assert_array_equal(padded[:, 120:], 0)
     assert np.isfinite(padded).all() and np.abs(padded).max() > 1e-3
+
+
+def test_with_respect_to_responses_that_are_zero():
+    def curve(y):
+        noise = jd.noise.Normal(sd=0.5)
+        return jd.kernel_regression(W, y, noise, degree=0, bandwidth=0.3, ridge=0).predict(1.0)
+
+    # The textbook curve is linear in y, so its derivative along any y is its value there.
+    _, slope = jax.jvp(curve, (1.0 * (W > 1),), (TILT,))
+    assert slope == pytest.approx(float(curve(TILT)))

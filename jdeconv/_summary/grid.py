@@ -7,7 +7,7 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import cell_of, is_double, power_of_two, settled
+from jdeconv._base.numerics import cell_of, horner, is_double, power_of_two, settled
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.splines import add_stencils, bspline_pieces, lagrange_pieces, stencil
 from jdeconv._base.status import Check, Status
@@ -101,8 +101,10 @@ class Grid(Pytree):
         """Add each row's value to a comb of shape (size, levels)."""
         size, levels, order = self.resolution.size, self.resolution.levels, self.resolution.order
         position = self.axis.place(rows.unbiased) + (size // 2 - order // 2 + 1)
-        index, u = cell_of(jnp.where(values == 0, 0, position), size - order + 1)
-        along = stencil(bspline_pieces(order, u.dtype), u)
+        # Only an absent row, or a failed sample, can lie off the grid.
+        position = settled(jnp.where((position > 0) & (position < size - order + 1), position, 0))
+        index, u = position.astype(jnp.int32), position - jnp.floor(position)
+        along = horner(bspline_pieces(order, u.dtype), u[:, None])
         if levels == 1:
             return add_stencils((size,), index[:, None], along * settled(values)[:, None])[:, None]
         level, across = self.between_levels(rows)
