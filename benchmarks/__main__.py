@@ -14,13 +14,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="run the jobs whose title holds this")
     parser.add_argument("--no-peers", action="store_true", help="do not run R")
+    parser.add_argument("--jobs", choices=["compared", "others"], help="those with a peer, or not")
     options = parser.parse_args()
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}\n")
     print("| Job | n | First call | Warm, per fit | Peer | Its time | Ratio | Target |")
     print("|---" * 8 + "|")
     for file in sorted(Path(__file__).parent.glob("jobs_*.py")):
         for job in importlib.import_module(f"benchmarks.{file.stem}").JOBS:
-            if options.only not in job.title:
+            kind = "compared" if job.peer else "others"
+            if options.only not in job.title or options.jobs not in (None, kind):
                 continue
             first, warm = seconds(functools.partial(job.call, data(job.n * job.fits)))
             warm /= job.fits

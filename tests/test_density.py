@@ -86,7 +86,7 @@ def test_follows_units_and_ignores_order(fit, power, sign, shift, seed):
 
 
 def test_fits_from_a_summary(fit):
-    assert gap(jd.density(summary_of(W, NOISE)).pdf(X), fit.pdf(X)) < 1e-4
+    assert gap(jd.density(jd.summarize(W, NOISE, bounds=(-9, 9))).pdf(X), fit.pdf(X)) < 1e-4
 
 
 def test_weights_have_no_scale_and_zero_means_absent(fit):

@@ -117,7 +117,7 @@ def test_an_outlier_leaves_the_bulk_alone(far):
 @pytest.mark.parametrize("n", [6, 30])
 def test_an_outlier_beside_a_few_rows(n):
     fit = jd.kde(np.append(3 * W[:n], 1e7), NOISE)
-    assert fit.bandwidth < 2 and fit.cdf(100) == pytest.approx(n / (n + 1), abs=0.02)
+    assert 0.2 < fit.bandwidth < 2 and fit.cdf(100) == pytest.approx(n / (n + 1), abs=0.02)
 
 
 JITTED = jax.jit(jd.kde)
@@ -140,6 +140,7 @@ def test_heavy_tails_keep_their_peak(w):
 
 def test_ties():
     assert jd.kde(np.round(3 * W), jd.noise.Exact()).bandwidth > 0.3
+    assert jd.kde([1.0, 2.5, 7.0], jd.noise.Exact()).bandwidth > 0.3
     assert jd.kde([4] * 9 + [6], NOISE).bandwidth > 0
     with pytest.raises(ValueError, match="ties"):
         jd.kde([4] * 9 + [6], jd.noise.Exact())

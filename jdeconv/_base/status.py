@@ -66,8 +66,8 @@ _MESSAGES = {
     "jax.config.update('jax_enable_x64', True).",
     Status.AT_EDGE: "The criterion has its minimum at the edge of the search, which ran from "
     "{0:.4g} to {1:.4g}. Use another selector, or give `tune` wider bounds.",
-    Status.NOT_CONVERGED: "The solver did not converge. Use the default optimizer, a better step "
-    "size or more steps.",
+    Status.NOT_CONVERGED: "The solver did not converge. If you gave an optimizer, use the "
+    "default, a better step size or more steps. Otherwise try float64, or more smoothing.",
     Status.MISMATCH: "These summaries do not match: their error laws differ. Use one law in all "
     "chunks, or one sd a row.",
     Status.TOO_FEW_REPLICATES: "Too few replicates or errors to estimate the error law: got "

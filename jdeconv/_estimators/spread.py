@@ -51,7 +51,7 @@ def spread(summary: Summary) -> Spread:
 
     # W cannot be sharper than its error. If it seems so, the cause is ties, which say nothing.
     finest = 0.6 * summary.grid.resolution.refine
-    bulk, found = _bulk_scale(comb, blur, sd_w, jnp.maximum(0.8 * _BLUR * sd_noise, finest))
+    bulk, found = _bulk_scale(comb, blur, size, sd_w, jnp.maximum(0.8 * _BLUR * sd_noise, finest))
     resolved = found | (0.8 * _BLUR * sd_noise >= finest)
     check = check.require(resolved, Status.GRID_TOO_COARSE, jnp.inf)
     inflated = jnp.where(found, smoothstep(jnp.log2(sd_w / (3 * bulk))), 0)
@@ -67,15 +67,19 @@ def spread(summary: Summary) -> Spread:
     return Spread(check, jnp.sqrt(blend(plain, robust)), blend(sd_w, bulk), sd_noise)
 
 
-def _bulk_scale(comb: Array, comb_blur: float, sd: Array, finest: Array) -> tuple[Array, Array]:
+def _bulk_scale(
+    comb: Array, comb_blur: float, rows: Array, sd: Array, finest: Array
+) -> tuple[Array, Array]:
     """The sd of the normal density with the same ∫ f² as W, and whether the comb resolves it."""
     size = len(comb)
     power = squared(jnp.fft.rfft(comb, 2 * size)[1 : size // 2 + 1])
     t = jnp.arange(1, size // 2 + 1, dtype=comb.dtype) * (math.pi / size)
+    # Without each row's pairing with itself, a few rows do not look like a few clusters.
+    power = (rows * power - jnp.exp(-comb_blur * t**2)) / (rows - 1)
 
     def residual(log_blur: Array) -> Array:
         damping = jnp.exp(jnp.minimum(comb_blur - jnp.exp(2 * log_blur), 0) * t**2)
-        roughness = (0.5 + jnp.sum(power * damping)) / size
+        roughness = jnp.maximum((0.5 + jnp.sum(power * damping)) / size, 0.05 / sd)
         return -jnp.log(2 * math.sqrt(math.pi) * roughness / _BLUR) - log_blur
 
     start = jnp.log(_BLUR * jnp.minimum(sd, size / 2))

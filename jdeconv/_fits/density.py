@@ -156,7 +156,7 @@ def share_below(masses: Array, index: Array, within: Array) -> Array:
     # Rounding must not let the share pass the next cell's, nor keep it from reaching 1.
     capped = jnp.minimum(total, lookup(totals, index + 1))
     value = jnp.where(capped >= totals[-1], 1, jnp.minimum(capped / totals[-1], 1))
-    return mended(total / totals[-1], value)
+    return mended(total / totals[-1], jnp.where(jnp.isnan(within), jnp.nan, value))
 
 
 def _offset_with_mass(cell: Cells, wanted: Array, mass: Array) -> Array:

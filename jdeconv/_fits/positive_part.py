@@ -50,7 +50,7 @@ class Cells(Pytree):
             mended(jnp.where(whole > 0, area, 0), jnp.where(b > a, jnp.clip(area, 0, whole), 0))
             for (a, b), area, whole in parts
         )
-        return first + second + third
+        return jnp.where(jnp.isnan(high if low is None else low), jnp.nan, first + second + third)
 
     def moment(self, function: Callable[[Array], Array]) -> Array:
         """The integral of `function(u)` times the positive part, summed over cells."""
