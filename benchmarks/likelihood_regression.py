@@ -6,6 +6,7 @@ The wider designs have normal errors, and either a skewed or bimodal X, or noise
 or grows with X. A gain is the other method's mean error over ours, as a geometric mean.
 """
 
+import argparse
 import itertools
 
 import numpy as np
@@ -43,9 +44,11 @@ def sample(design: Design, response: str, replicate: int) -> tuple[np.ndarray, n
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--every", type=int, default=1, help="run every k-th design only")
     print(f"Our error over reg_deconvolve's: {against_the_peer(jd.regression)}", flush=True)
     gains = {}
-    for design, response in designs():
+    for design, response in designs()[:: parser.parse_args().every]:
         samples = [sample(design, response, r) for r in range(20 if design.n <= 250 else 10)]
         theirs, ours = (
             design.error([fit(w, y, design.noise).predict(design.x) for w, y in samples]).mean()

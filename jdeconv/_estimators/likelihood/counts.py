@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve
 
-from jdeconv._base.numerics import is_double, matmul
+from jdeconv._base.numerics import is_double, matmul, settled
 from jdeconv._base.pytree import Pytree
 
 Predictors = Sequence[Array] | Array
@@ -72,7 +72,7 @@ class Problem(Pytree):
         ratio = counts.observed / mean
         pull = matmul(counts.kernel.T, 1 - ratio)
         bends = _at_nodes(jax.grad(lambda p: jnp.sum(pull * counts.law(p))), self.predictors)
-        bent = jnp.einsum("qpg,qgk->pgk", jnp.stack(bends), self.design, precision="highest")
+        bent = jnp.stack([self._through_design(bend) for bend in bends])
         hessian = _squared(jacobian, self._padded(ratio / mean))
         hessian += matmul(_stacked(self.design).T, _stacked(bent))
         return matmul(jnp.concatenate([1 - ratio.ravel(), self.residuals]), jacobian), hessian
@@ -89,6 +89,10 @@ class Problem(Pytree):
         jacobian = jnp.tensordot(self.counts.kernel, at_nodes, 1, precision="highest")
         mean = self.counts.expected(self.predictors)
         return mean, jnp.concatenate([_stacked(jacobian), self.rows])
+
+    def _through_design(self, slopes: Array) -> Array:
+        """Derivatives in the coefficients, from those in the predictors."""
+        return jnp.sum(settled(slopes)[:, :, None] * self.design, 0)
 
     def _padded(self, weights: Array) -> Array:
         return jnp.concatenate([weights.ravel(), jnp.ones_like(self.residuals)])
@@ -165,9 +169,8 @@ def _at_nodes(function: Callable[[Predictors], Any], predictors: Array) -> Any:
         tangent = jnp.broadcast_to(direction[:, None], predictors.shape)
         return jax.jvp(function, (tuple(predictors),), (tuple(tangent),))[1]
 
-    # Without the barrier, XLA recomputes these for every coefficient that they multiply.
     directions = jnp.eye(len(predictors), dtype=predictors.dtype)
-    return jax.lax.optimization_barrier(jax.vmap(along)(directions))
+    return jax.vmap(along)(directions)
 
 
 def _squared(rows: Array, weights: Array) -> Array:
