@@ -31,7 +31,10 @@ def settled(x: Array) -> Array:
 
 @jax.custom_jvp
 def mended(computed: Array, corrected: Array) -> Array:
-    """A value with its rounding error corrected, and its derivatives as they were."""
+    """A value with its rounding error corrected, and its derivatives as they were.
+
+    Second derivatives inside `scan` can follow `corrected`, so it must not stop gradients.
+    """
     return corrected
 
 

@@ -146,7 +146,8 @@ class SplineDensity(Density):
 def running_total(masses: Array) -> Array:
     totals = jnp.cumsum(jnp.pad(masses, (1, 0)))
     # A parallel sum can step down by a rounding error, and a distribution function must not.
-    return mended(totals, jax.lax.cummax(jax.lax.stop_gradient(totals)))
+    highest = jax.lax.cummax(jax.lax.stop_gradient(totals))
+    return mended(totals, jnp.where(highest > totals, highest, totals))
 
 
 def share_below(masses: Array, index: Array, within: Array) -> Array:

@@ -17,6 +17,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import matmul, smoothstep
+from jdeconv._base.qr import qr
 from jdeconv._base.status import Status
 from jdeconv._estimators.likelihood.counts import Counts
 from jdeconv._estimators.likelihood.density import DETAIL, binned, fitted
@@ -179,7 +180,7 @@ def _moment_fit(data: Array, rows: Array) -> Array:
     def under(strength: Array) -> tuple[Array, Array]:
         # The last row keeps the factor regular where Y is fitted exactly.
         prior = jnp.pad(strength * rows, ((0, 1), (0, 1))).at[-1, -1].set(1)
-        factor = jnp.linalg.qr(jnp.concatenate([data, prior]), "r")
+        factor = qr(jnp.concatenate([data, prior]))[1]
         log_det = jnp.log(jnp.abs(jnp.diag(factor)[:-1] / strength)).sum()
         coefficients = solve_triangular(factor[:size, :size], factor[:size, -1])
         return coefficients, -log_det - factor[-1, -1] ** 2 / 2

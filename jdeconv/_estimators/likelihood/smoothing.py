@@ -14,8 +14,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jdeconv._base.numerics import matmul, mended
+from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
+from jdeconv._base.qr import qr
 from jdeconv._base.splines import bspline_pieces
 from jdeconv._estimators.likelihood.counts import Counts, Problem, solve
 from jdeconv._estimators.likelihood.mesh import Mesh
@@ -176,10 +177,5 @@ def _projection(rows: Array) -> Array:
     """The projection onto the columns of `rows`."""
     if rows.shape[0] == rows.shape[1]:
         return jnp.eye(len(rows), dtype=rows.dtype)
-    # The derivative rule of `qr` has products in reduced precision on a GPU. With the triangle held
-    # fixed, the columns' Gram matrix is I + excess, and a short series inverts it to second order.
-    orthonormal, triangle = jnp.linalg.qr(jax.lax.stop_gradient(rows))
-    columns = mended(solve_triangular(triangle, rows.T, trans=1).T, orthonormal)
-    identity = jnp.eye(len(triangle), dtype=rows.dtype)
-    excess = matmul(columns.T, columns) - identity
-    return matmul(matmul(columns, identity - excess + matmul(excess, excess)), columns.T)
+    columns = qr(rows)[0]
+    return matmul(columns, columns.T)
