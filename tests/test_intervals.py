@@ -118,6 +118,29 @@ def test_a_fit_names_its_failures_and_a_new_statistic_compiles_nothing(compilati
         median(2.0)
 
 
+def test_a_classical_fit_is_widened_to_cover_the_truth():
+    w = np.add.outer([0, 5], stats.norm(0, 0.8 * 2**0.5).ppf(np.arange(0.5, 120) / 120)).ravel()
+    noise, truth = jd.noise.Normal(sd=0.8), stats.norm(0, 0.8).pdf(0) / 2
+
+    @jax.jit
+    def peak(w):
+        fit = jd.kde(w, noise)
+        return fit.pdf(0.0), fit.raw_pdf(0.0), fit.bandwidth
+
+    def found(statistic, **options):
+        return np.array(tuple(jd.interval(statistic, w, refits=31, **options)))
+
+    bare, wide = found(peak, bias_rate=None), found(peak)
+    best = found(lambda w: jd.density(w, noise).pdf(0.0))
+    assert np.all((bare[1, :2] < truth) & (truth < wide[1, :2]))
+    np.testing.assert_allclose(wide[:, 0], [min(bare[0, 0], best[0]), best[1]], 1e-4)
+    assert wide[0, 2] <= bare[0, 2] < bare[1, 2] <= wide[1, 2]
+    # The statistic's own cache neither hides the kernel estimate nor keeps its stand-in.
+    np.testing.assert_array_equal(found(peak), wide)
+    np.testing.assert_array_equal(found(peak, bias_rate=None), bare)
+    assert found(lambda w: jd.kde(w, noise, bandwidth=bare[1, 2]).pdf(0.0))[1] < truth
+
+
 def test_each_row_keeps_its_weight_and_error_size():
     def mismatch(w, noise, weights):
         return jnp.ptp(w / noise.sd) + jnp.ptp(w / weights)

@@ -11,6 +11,7 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.status import Check
 from jdeconv._estimators.bandwidths import SELECTORS
 from jdeconv._estimators.smoothing import Selector, smoothing_option
+from jdeconv._estimators.stand_in import classical
 from jdeconv._fits.inversion import Inverse, invert
 from jdeconv._fits.linear_density import LinearDensity
 from jdeconv._laws.kernels import BandLimited, Kernel, checked_kernel
@@ -36,6 +37,7 @@ class KernelDensity(LinearDensity):
     bandwidth: Array
 
 
+@classical("bandwidth")
 def kde(
     w: Any,
     noise: Noise | None = None,

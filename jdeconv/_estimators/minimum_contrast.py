@@ -22,6 +22,7 @@ from jdeconv._base.numerics import matmul
 from jdeconv._base.status import Status
 from jdeconv._estimators.kde import chosen_bandwidth, linear_estimate
 from jdeconv._estimators.smoothing import Selector, smoothing_option
+from jdeconv._estimators.stand_in import classical
 from jdeconv._fits.density import Points
 from jdeconv._fits.linear_density import LinearDensity
 from jdeconv._fits.positive_part import above
@@ -80,6 +81,7 @@ class TruncatedContrastDensity(ContrastDensity):
         return jnp.clip(distance * self.cutoff / math.pi, -1e9, 1e9)
 
 
+@classical("cutoff")
 def minimum_contrast(
     w: Any,
     noise: Noise | None = None,

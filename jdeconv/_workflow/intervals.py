@@ -7,12 +7,15 @@ but a smaller sample is smoothed more. If the bias falls like n^(−rate), it is
 
 Near a sharp edge of the density, b can have the right size and the wrong sign. So both ends move
 out by |b|.
+
+The bias of a classical estimator falls too slowly for that. Its interval is widened to hold the one
+that the same statistic has with a likelihood fit in its place.
 """
 
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +25,7 @@ from jax import Array
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import static
 from jdeconv._base.status import Check, Result, Status, is_traced
+from jdeconv._estimators.stand_in import RefusedError, Role, role
 from jdeconv._workflow.refits import Study
 from jdeconv._workflow.resampling import Clusters, Replicates, quarters
 
@@ -53,6 +57,15 @@ class Interval(Result):
             )
         ends = f"{100 * self.level:g}% from {low} to {high}"
         return [str(estimate), ends, f"{self.failed} of {self.refits} refits failed"]
+
+
+class _Ends(NamedTuple):
+    check: Check
+    estimate: Array
+    low: Array
+    high: Array
+    error: Array
+    bias: Array
 
 
 def interval(
@@ -98,30 +111,39 @@ def interval(
         raise ValueError(f"level must be between 0 and 1, such as 0.95, but got {level}.")
     if bias_rate is not None and not bias_rate > 0:
         raise ValueError(f"bias_rate must be positive or None, but got {bias_rate}.")
-    study = Study(statistic, columns, weights, batch_size)
+    if replicate_weights is not None and (clusters is not None or refits or weights is None):
+        raise TypeError("replicate_weights needs weights, and replaces clusters and refits.")
+    study, count = Study(statistic, columns, weights, batch_size), _count(refits, level)
     draws, splits = jax.random.split(jax.random.key(0) if key is None else key)
 
-    if replicate_weights is None:
-        design = Clusters.of(clusters, study.rows)
-        values = study.refit(design.samples(draws, _count(refits, level)))
-        estimate, spread = values[0], _percentiles(values, _tail(level, design.count))
-    else:
-        if clusters is not None or refits is not None or weights is None:
-            raise TypeError("replicate_weights needs weights, and replaces clusters and refits.")
-        survey = Replicates.of(replicate_weights, weights, replicate_scale)
-        values = study.refit(survey.samples())
-        t = _student(level, len(values) - 2)
-        estimate, spread = values[0], _normal(values, survey.scale, t, draws)
+    def ends(count: int, rate: float | None) -> _Ends:
+        if replicate_weights is None:
+            design = Clusters.of(clusters, study.rows)
+            values = study.refit(design.samples(draws, count))
+            spread = _percentiles(values, _tail(level, design.count))
+        else:
+            survey = Replicates.of(replicate_weights, weights, replicate_scale)
+            values = study.refit(survey.samples())
+            spread = _normal(values, survey.scale, _student(level, len(values) - 2), draws)
+        bias = jnp.zeros_like(values[0])
+        if rate is not None and study.rows >= _FEWEST_TO_QUARTER:
+            smaller = study.refit(quarters(splits, study.rows, _QUARTERS))
+            bias = _excess(smaller, values[0]) / (4**rate - 1)
+        return _ends(values, *spread, bias, level, simultaneous)
 
-    bias = jnp.zeros_like(estimate)
-    if bias_rate is not None and study.rows >= _FEWEST_TO_QUARTER:
-        smaller = study.refit(quarters(splits, study.rows, _QUARTERS))
-        bias = _excess(smaller, estimate) / (4**bias_rate - 1)
+    try:
+        with role(Role.FIT if bias_rate is None else Role.REFUSE):
+            found = ends(count, bias_rate)
+    except RefusedError:
+        with role(Role.FIT):
+            found = ends(count, None)
+        with role(Role.GIVE_WAY):
+            found = _widened(found, ends(min(count, max(63, count // 4)), bias_rate))
 
-    check, *fields = _interval(values, *spread, bias, level, simultaneous)
+    check, *fields = found
     if not is_traced(check):
         study.report(check)
-    estimate, low, high, error, bias = map(study.unravel, fields)
+    estimate, low, high, error, bias = (study.unravel(check.mask(field)) for field in fields)
     return Interval(check, estimate, low, high, error, bias, study.failed, study.made - 1, level)
 
 
@@ -176,7 +198,7 @@ def _excess(smaller: Array, estimate: Array) -> Array:
 
 
 @jax.jit(static_argnames="simultaneous")
-def _interval(
+def _ends(
     values: Array,
     down: Array,
     up: Array,
@@ -185,7 +207,7 @@ def _interval(
     bias: Array,
     level: float,
     simultaneous: bool,
-) -> tuple[Any, ...]:
+) -> _Ends:
     if simultaneous:
         # The band is wider than an interval by the ratio of their critical values.
         scores = jnp.abs(draws) / jnp.where(error > 0, error, 1)
@@ -200,7 +222,17 @@ def _interval(
     sound = jnp.isfinite(estimate).all() & (2 * failed <= count)
     check = Check.passed().require(sound, Status.REFITS_FAILED, failed, count)
     low, high = estimate - down - jnp.abs(bias), estimate + up + jnp.abs(bias)
-    return check, *map(check.mask, (estimate, low, high, error, bias))
+    return _Ends(check, estimate, low, high, error, bias)
+
+
+@jax.jit
+def _widened(own: _Ends, other: _Ends) -> _Ends:
+    return own._replace(
+        check=own.check.then(other.check),
+        low=jnp.minimum(own.low, other.low),
+        high=jnp.maximum(own.high, other.high),
+        bias=own.estimate - other.estimate + other.bias,
+    )
 
 
 def _successes(values: Array) -> Array:

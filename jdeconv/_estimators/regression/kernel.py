@@ -19,6 +19,7 @@ from jdeconv._estimators.regression.ratio import MomentCurve
 from jdeconv._estimators.regression.response import centred_response, paired_sample
 from jdeconv._estimators.regression.simex import detail, extrapolate
 from jdeconv._estimators.smoothing import Selector, smoothing_option
+from jdeconv._estimators.stand_in import classical
 from jdeconv._fits.inversion import invert
 from jdeconv._laws.families import Exact
 from jdeconv._laws.kernels import Kernel
@@ -40,6 +41,7 @@ class KernelCurve(MomentCurve):
         return self.pivot_floors.shape[-1] - 1
 
 
+@classical("bandwidth", curve=True)
 def kernel_regression(
     w: Any,
     y: Any,

@@ -25,6 +25,7 @@ from jdeconv._estimators.regression.response import (
     response_variance,
 )
 from jdeconv._estimators.smoothing import Selector, smoothing_option
+from jdeconv._estimators.stand_in import classical
 from jdeconv._laws.kernels import Sinc
 from jdeconv._laws.noise import Noise
 from jdeconv._summary.fitting import fit
@@ -40,6 +41,7 @@ class ContrastCurve(MomentCurve):
     density_cutoff: Array
 
 
+@classical("cutoff", curve=True)
 def minimum_contrast_regression(
     w: Any,
     y: Any,

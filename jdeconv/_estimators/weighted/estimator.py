@@ -14,6 +14,7 @@ import optax
 from jax import Array
 
 from jdeconv._base.columns import numbers
+from jdeconv._estimators.stand_in import classical
 from jdeconv._estimators.weighted import multivariate, univariate
 from jdeconv._estimators.weighted.ridge import RidgeCrossValidation
 from jdeconv._estimators.weighted.steps import Options
@@ -23,6 +24,7 @@ from jdeconv._laws.noise import Noise
 _DISCREPANCIES = ("squared", "absolute")
 
 
+@classical("bandwidth")
 def weighted_kde(
     w: Any,
     noise: Noise | MultivariateNormal,
