@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import jdeconv as jd
+from jdeconv._base.isolation import isolated
+from jdeconv._base.status import Check, Result
 from tests.formulas import KERNELS, assert_derivatives, bimodal
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -97,3 +99,19 @@ def test_with_respect_to_responses_that_are_zero():
     # The textbook curve is linear in y, so its derivative along any y is its value there.
     _, slope = jax.jvp(curve, (1.0 * (W > 1),), (TILT,))
     assert slope == pytest.approx(float(curve(TILT)))
+
+
+def test_a_failure_stays_out_of_shared_derivatives_of_any_order():
+    class Root(Result):
+        value: jax.Array
+
+    def root(a, w):
+        return Root(Check.passed().require(w > 0, jd.Status.BAD_WEIGHTS), jnp.sqrt(a * w))
+
+    def total(a):
+        found = jax.vmap(lambda w: isolated(root, a, w))(jnp.array([4.0, -1.0]))
+        return jnp.where(found.ok, found.value, 0).sum()
+
+    for expected in (1, -1 / 2, 3 / 4):
+        total = jax.grad(total)
+        assert total(1.0) == pytest.approx(expected) == jax.jit(total)(1.0)

@@ -30,7 +30,7 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
     """Call `compute`. If its result fails, no derivative reaches the arguments.
 
     A masked NaN still turns a cotangent of 0 into NaN. Failure is known only at the end, so the
-    derivative rule runs `compute` once to learn it, and again behind the gate.
+    derivative rule linearises `compute` first, and then gates the tangents.
     """
     if not is_traced(arguments):
         return compute(*arguments)
@@ -40,19 +40,32 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
         return compute(*jax.tree.unflatten(structure, leaves))
 
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[R, R]:
-        ok = flat(*jax.lax.stop_gradient(primals)).ok
         moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)}
+        primals = held(*primals)
 
-        def gated(values: dict[int, Any]) -> R:
-            values = gate(ok, values)
+        def moved(values: dict[int, Any]) -> R:
             return flat(*(values.get(i, primal) for i, primal in enumerate(primals)))
 
-        return jax.jvp(gated, ({i: primals[i] for i in moving},), (moving,))
+        result, linear = jax.linearize(moved, {i: primals[i] for i in moving})
+        return result, linear({i: _passed(result.ok, t) for i, t in moving.items()})
+
+    # Higher derivatives pass through the rule's own arguments, and pay for one more run.
+    held = jax.custom_jvp(lambda *leaves: leaves)
+
+    @functools.partial(held.defjvp, symbolic_zeros=True)
+    def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+        ok = flat(*jax.lax.stop_gradient(primals)).ok
+        return held(*primals), tuple(_passed(ok, tangent) for tangent in tangents)
 
     guarded = jax.custom_jvp(flat)
     guarded.defjvp(rule, symbolic_zeros=True)
     # `vmap` can hand over float64 NumPy data typed as float32, which only an operation converts.
     return guarded(*(jnp.copy(leaf) if is_traced(leaf) else leaf for leaf in leaves))
+
+
+def _passed(ok: Array, tangent: Any) -> Any:
+    absent = isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0
+    return tangent if absent else jnp.where(ok, tangent, 0)
 
 
 def evaluated(method: F) -> F:
