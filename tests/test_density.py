@@ -30,6 +30,9 @@ def summary_of(w, noise):
     return summarise(sample, survey(sample), Resolution(1024, 1, 8, 1))
 
 
+COMB = 3 * (np.arange(1000) % 14) + 0.55 * Z[0]
+
+
 @pytest.fixture(scope="module")
 def fit():
     return jd.density(W, NOISE)
@@ -150,10 +153,19 @@ def test_many_distant_clusters_get_a_finer_mesh():
         jd.density(w, NOISE, mesh=128)
 
 
+def test_many_overlapping_modes_are_resolved_and_rounding_is_not():
+    comb = jd.density(COMB, NOISE)
+    assert np.median(comb.pdf(3 * np.arange(14)) / comb.pdf(3 * np.arange(14) + 1.5)) > 5
+    rounded = jd.density(np.round(2 * W), NOISE, mesh=128)
+    assert rounded.degrees_of_freedom < 10
+
+
 def test_a_failure_in_a_batch_stays_alone(fit):
-    fits = jax.jit(jax.vmap(lambda w: jd.density(w, NOISE)))(np.stack([W, W * np.nan]))
+    fits = jax.jit(jax.vmap(lambda w: jd.density(w, NOISE)))(np.stack([W, W * np.nan, COMB]))
     pdf = jax.vmap(lambda fit: fit.pdf(X))(fits)
-    np.testing.assert_array_equal(fits.status, [0, jd.Status.W_NOT_FINITE])
+    np.testing.assert_array_equal(
+        fits.status, [0, jd.Status.W_NOT_FINITE, jd.Status.MESH_TOO_COARSE]
+    )
     assert gap(pdf[0], fit.pdf(X)) < 1e-4
     assert np.isnan(pdf[1]).all()
 

@@ -1,5 +1,7 @@
 """The likelihood estimator of a regression curve."""
 
+import contextlib
+
 import hypothesis
 import jax
 import jax.numpy as jnp
@@ -93,13 +95,17 @@ def test_weights_and_one_sd_a_row(fit):
     assert distance(uneven, np.sin(2 * AT)) < 0.15
 
 
-def test_a_curve_of_many_waves_gets_a_finer_mesh():
-    rng = np.random.default_rng(5)
+@pytest.mark.parametrize(
+    ("truth", "gross"), [(np.sin, True), (lambda x: 3 * np.exp(-((x - 50) ** 2) / 3), False)]
+)
+def test_many_waves_or_a_spike_get_a_finer_mesh(truth, gross):
+    rng, noise = np.random.default_rng(5), jd.noise.Normal(sd=0.2)
     x, points = rng.uniform(0, 100, 1000), np.linspace(3, 97, 500)
-    w, y = x + 0.2 * rng.normal(size=1000), np.sin(x) + 0.3 * rng.normal(size=1000)
-    assert (
-        np.std(jd.regression(w, y, jd.noise.Normal(sd=0.2)).predict(points) - np.sin(points)) < 0.15
-    )
+    w, y = x + 0.2 * rng.normal(size=1000), truth(x) + 0.3 * rng.normal(size=1000)
+    error = jd.regression(w, y, noise).predict(points) - truth(points)
+    assert error.std() < 0.25 * truth(points).std()
+    with pytest.raises(ValueError, match="mesh=512") if gross else contextlib.nullcontext():
+        jd.regression(w, y, noise, mesh=128)
 
 
 def test_constant_and_missing_y():

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jdeconv._base.compilation import untransformed
 from jdeconv._base.pytree import Pytree
 
 
@@ -84,8 +85,8 @@ _MESSAGES = {
     "exist. Use a lighter-tailed law, or a Box-Cox power above 0.",
     Status.REFITS_FAILED: "The statistic failed on the data, or on most resamples ({0:.0f} of "
     "{1:.0f}). Use jd.density, a given bandwidth, or under a transformation a larger `cells`.",
-    Status.MESH_TOO_COARSE: "w has separate clusters, or ties, that are narrower than the mesh can "
-    "follow. Pass mesh=512, which a plain call does by itself.",
+    Status.MESH_TOO_COARSE: "The data have clusters, ties or waves that are narrower than the mesh "
+    "can follow. Pass mesh=512, which a plain call does by itself.",
 }
 
 
@@ -137,6 +138,11 @@ class Check(Pytree):
             return None
         code, a, b = np.asarray(record).tolist()
         return Status(int(code)), a, b
+
+    @property
+    def ends_the_call(self) -> bool:
+        """Whether this is a plain call's failure, so that no later step is worth compiling."""
+        return untransformed() and bool(np.asarray(self.record)[0])
 
     def raise_if_failed(self) -> None:
         """Raise the failure, where its value is known."""

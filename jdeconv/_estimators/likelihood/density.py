@@ -19,12 +19,12 @@ from jax import Array
 from jdeconv._base.columns import numbers, points
 from jdeconv._base.compilation import compiled
 from jdeconv._base.numerics import matmul
-from jdeconv._base.status import Check, Status, is_traced
+from jdeconv._base.status import Check, Result, Status, is_traced
 from jdeconv._estimators.likelihood.bins import STRAYS, Bins, resolved, separated, unexplained
 from jdeconv._estimators.likelihood.counts import Counts
 from jdeconv._estimators.likelihood.mesh import Mesh, straightened
 from jdeconv._estimators.likelihood.models import Model, fit_pair, fit_spline
-from jdeconv._estimators.likelihood.refinement import checked_mesh, refined
+from jdeconv._estimators.likelihood.refinement import checked_mesh, judged, refined
 from jdeconv._fits.density import Points
 from jdeconv._fits.likelihood_density import LikelihoodDensity
 from jdeconv._fits.log_density import Pieces
@@ -92,7 +92,11 @@ def density(
 
 
 def _density(mesh: int | None, summary: Summary, bounds: Bounds) -> LikelihoodDensity:
-    return refined(lambda cells: fitted(*binned(summary, bounds, cells), bounds), mesh)
+    def attempt(cells: int) -> tuple[Result, Any]:
+        nodes, bins, check = binned(summary, bounds, cells)
+        return (Result(check), False) if check.ends_the_call else fitted(nodes, bins, check, bounds)
+
+    return refined(attempt, mesh)
 
 
 @compiled("cells")
@@ -110,7 +114,7 @@ def binned(summary: Summary, bounds: Bounds, cells: int) -> tuple[Mesh, Bins, Ch
 
 @compiled()
 def fitted(mesh: Mesh, bins: Bins, check: Check, bounds: Bounds) -> tuple[LikelihoodDensity, Array]:
-    """The estimate from binned rows, and whether it has used up much of its spline's freedom."""
+    """The estimate from binned rows, and whether a finer mesh might do better."""
     masses, log_evidences, freedoms, converged = fit_models(mesh, bins)
     # Rows that a model does not explain, such as a lone outlier, keep their mass where they are.
     expected = matmul(bins.kernel, masses.T) + bins.strays[..., None]
@@ -121,12 +125,13 @@ def fitted(mesh: Mesh, bins: Bins, check: Check, bounds: Bounds) -> tuple[Likeli
     support, limits = _support(mesh.axis, bounds)
     # A pair's search may fail where the pair is hopeless, and has no weight.
     sound = (converged[0] > 0) & (matmul(weights, 1 - converged) < 1e-4)
-    check = check.require(sound, Status.NOT_CONVERGED)
+    check, joint = check.require(sound, Status.NOT_CONVERGED), bins.kernel.sum(0) * masses
+    check, stiff = judged(check, bins.counts.sum(0) - joint.sum(1), joint)
     pieces = Pieces.through(mesh.nodes, jnp.log(masses / mesh.widths), *limits)
     bounded = bounds[0] is not None, bounds[1] is not None
     weights, freedom = check.mask(weights), check.mask(matmul(weights, freedoms))
     found = LikelihoodDensity(check, mesh.axis, pieces, support, weights, freedom, bounded)
-    return found, freedom > mesh.cells / 4
+    return found, stiff | (freedom > mesh.cells / 4)
 
 
 def fit_models(mesh: Mesh, bins: Bins) -> Model:

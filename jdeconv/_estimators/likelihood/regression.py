@@ -18,13 +18,15 @@ from jax import Array
 from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.linalg import orthonormal
-from jdeconv._base.numerics import matmul, smoothstep
-from jdeconv._base.status import Status
+from jdeconv._base.numerics import matmul
+from jdeconv._base.status import Result, Status
+from jdeconv._estimators.likelihood import means
+from jdeconv._estimators.likelihood.bins import Bins
 from jdeconv._estimators.likelihood.counts import Counts
 from jdeconv._estimators.likelihood.density import DETAIL, binned, fitted
 from jdeconv._estimators.likelihood.mesh import Mesh
 from jdeconv._estimators.likelihood.outcome import Outcome, chance, design_of, penalty_on
-from jdeconv._estimators.likelihood.refinement import checked_mesh, refined
+from jdeconv._estimators.likelihood.refinement import checked_mesh, judged, refined
 from jdeconv._estimators.likelihood.responses import Responses
 from jdeconv._estimators.likelihood.smoothing import Penalty, basis, smooth
 from jdeconv._fits.cubics import Cubics, between
@@ -96,26 +98,47 @@ def regression(
 
 
 def _regression(mesh: int | None, summary: Summary, sample: Sample) -> LikelihoodCurve:
-    def attempt(cells: int) -> tuple[LikelihoodCurve, Array]:
+    def attempt(cells: int) -> tuple[Result, Any]:
         fine, bins, check = binned(summary, (None, None), cells)
+        if check.ends_the_call:
+            return Result(check), False
         density, _ = fitted(fine, bins, check, (None, None))
-        return curve(*_tabulated(summary, sample, fine), density, sample.y_offset)
+        return _fitted(density, fine, bins, *_tabulated(summary, sample, fine), sample.y_offset)
 
     return refined(attempt, mesh)
 
 
 @compiled()
-def _tabulated(summary: Summary, sample: Sample, fine: Mesh) -> tuple[Mesh, Responses]:
-    mesh = fine.halved()
-    return mesh, Responses.of(summary, sample, mesh)
+def _tabulated(summary: Summary, sample: Sample, fine: Mesh) -> tuple[Responses, Array]:
+    return Responses.of(summary, sample, fine.halved()), means.fine_sums(summary, fine)
 
 
 @compiled()
-def curve(
-    mesh: Mesh, responses: Responses, density: LikelihoodDensity, y_offset: Array
+def _fitted(
+    density: LikelihoodDensity,
+    fine: Mesh,
+    bins: Bins,
+    responses: Responses,
+    sums: Array,
+    y_offset: Array,
 ) -> tuple[LikelihoodCurve, Array]:
-    """The estimate from tabulated rows, and whether the means of Y have more detail than it."""
-    masses = jnp.exp(density.pieces.log(mesh.nodes)) * mesh.widths
+    """The estimate from tabulated rows, and whether a finer mesh might do better."""
+    mesh, heights = fine.halved(), jnp.exp(density.pieces.log(fine.nodes))
+    g, sound, stiff = _curve(mesh, responses, heights[::2] * mesh.widths)
+    cubics = Cubics.through(mesh.nodes, responses.mean + responses.sd * g)
+
+    joint = bins.kernel.sum(0) * heights * fine.widths
+    fitted_means = matmul(joint, cubics(fine.nodes)) / (joint.sum(1) + 1e-6)
+    check = density.check.require(sound, Status.NOT_CONVERGED)
+    check, missed = judged(check, means.fine_residuals(responses, sums, fitted_means), joint)
+    # With few rows to a bin, their variance is unknown, and a finer spline has nothing to go on.
+    stiff = (stiff | missed) & (responses.counts.sum() > 3 * mesh.bins)
+    y_range = responses.mean + responses.sd * responses.ends
+    return LikelihoodCurve(check, density, cubics, y_range, y_offset), stiff
+
+
+def _curve(mesh: Mesh, responses: Responses, masses: Array) -> tuple[Array, Array, Array]:
+    """g at the nodes in standard units, whether it converged, and whether it used most freedom."""
     joint = responses.kernel * masses + 1e-4 * responses.strays[:, None] * masses
     posteriors, counts = joint / joint.sum(1, keepdims=True), responses.counts[:, None]
 
@@ -128,24 +151,17 @@ def curve(
 
     spline = basis(len(masses), 2, masses.dtype)
     size = spline.shape[1]
-    data = _standardised(responses, expected[:, :size])
-    moments = _moment_fit(data, penalty.rows[:, :size])
+    data = means.standardised(responses, expected[:, :size])
+    moments = means.moment_fit(data, penalty.rows[:, :size])
     plain = matmul(spline, moments)
-    trust = _fits_table(responses.table, table.expected(predictors), mesh.bins)
-    ours, least = _misfit(data, found.coefficients[:size]), _misfit(data, moments)
-    trust *= _fading(ours - least, 4, 20)
+    trust = means.fits_table(responses.table, table.expected(predictors), mesh.bins)
+    trust *= means.fits_means(data, found.coefficients[:size], moments)
     doubt = (1 - trust) * (1 - responses.binary)
     g = jnp.where(doubt < 1, predictors[0], 0)
     low, high = responses.ends
     g = jnp.where(responses.binary > 0, low + (high - low) * chance(g), g + doubt * (plain - g))
     sound = ((found.converged > 0) | (doubt >= 1)) & jnp.isfinite(g).all()
-    check = density.check.require(sound, Status.NOT_CONVERGED)
-    cubics = Cubics.through(mesh.nodes, responses.mean + responses.sd * g)
-    stiff = (least > 1.5 * len(data)) | (found.freedom > 0.65 * design.shape[-1])
-    # With few rows to a bin, their variance is unknown, and a finer spline has nothing to go on.
-    stiff &= responses.counts.sum() > 3 * mesh.bins
-    y_range = responses.mean + responses.sd * responses.ends
-    return LikelihoodCurve(check, density, cubics, y_range, y_offset), stiff
+    return g, sound, found.freedom > 0.65 * design.shape[-1]
 
 
 def _start(responses: Responses, expected: Array, penalty: Penalty) -> Array:
@@ -154,52 +170,6 @@ def _start(responses: Responses, expected: Array, penalty: Penalty) -> Array:
     counts, rows = responses.counts, jnp.concatenate([expected, penalty.rows])
     # The cap on a bin's weight keeps this system within the reach of float32.
     roots = jnp.concatenate([counts / (0.4 + counts / 300), jnp.ones_like(penalty.centre)]) ** 0.5
-    means = matmul(responses.table, responses.levels) / (counts + 1e-6)
+    average = matmul(responses.table, responses.levels) / (counts + 1e-6)
     q, frame = orthonormal(roots[:, None] * rows)
-    return matmul(frame, matmul(roots * jnp.concatenate([means, penalty.centre]), q))
-
-
-def _fits_table(observed: Array, expected: Array, bins: int) -> Array:
-    """1 where the model of the noise fits the table, and 0 where it clearly does not."""
-    observed, expected = (a.reshape(-1, bins, a.shape[1]).sum(0) for a in (observed, expected))
-    # Pearson's statistic, damped in sparse cells. Rows are shared between cells, so it is about 0.2
-    # under a true model.
-    pearson = jnp.sum((observed - expected) ** 2 / (expected + 2))
-    return _fading(pearson / jnp.sum(expected / (expected + 2)), 0.25, 0.65)
-
-
-def _misfit(data: Array, coefficients: Array) -> Array:
-    """The χ² of the bins' means of Y."""
-    return jnp.sum((matmul(data[:, :-1], coefficients) - data[:, -1]) ** 2)
-
-
-def _fading(statistic: Array, low: float, high: float) -> Array:
-    """1 below `low`, and 0 above `high` or for NaN."""
-    return jnp.where(statistic < high, smoothstep((high - statistic) / (high - low)), 0)
-
-
-def _standardised(responses: Responses, expected: Array) -> Array:
-    """Each bin's posterior mean of the basis and then its mean of Y, over the standard error."""
-    counts = responses.counts + 1e-6
-    means = responses.sums / counts
-    squares = jnp.maximum(responses.squares - means * responses.sums, 0)
-    # A bin's variance is drawn towards the average of them all.
-    variances = (squares + 10 * squares.sum() / counts.sum()) / (counts + 10) + 1e-5
-    return jnp.sqrt(counts / variances)[:, None] * jnp.column_stack([expected, means])
-
-
-def _moment_fit(data: Array, rows: Array) -> Array:
-    """The regression of the last column on the others, which holds under any noise in Y.
-
-    It is averaged over strengths of the penalty `rows`, by their evidence.
-    """
-
-    def under(strength: Array) -> tuple[Array, Array]:
-        # The last row keeps the factor regular where Y is fitted exactly.
-        prior = jnp.pad(strength * rows, ((0, 1), (0, 1))).at[-1, -1].set(1)
-        frame = orthonormal(jnp.concatenate([data, prior]))[1]
-        log_volume = jnp.log(jnp.abs(jnp.diag(frame)[:-1] * strength)).sum()
-        return -frame[:-1, -1] / frame[-1, -1], log_volume - 0.5 / frame[-1, -1] ** 2
-
-    fits, log_evidences = jax.lax.map(under, np.geomspace(3, 0.01, 8, dtype=rows.dtype))
-    return matmul(jax.nn.softmax(log_evidences), fits)
+    return matmul(frame, matmul(roots * jnp.concatenate([average, penalty.centre]), q))

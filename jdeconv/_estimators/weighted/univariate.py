@@ -10,7 +10,7 @@ from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._base.numerics import is_double
-from jdeconv._base.status import Check, Result, Status, is_traced
+from jdeconv._base.status import Check, Result, Status
 from jdeconv._estimators.smoothing import Selector, smoothing_option
 from jdeconv._estimators.weighted.fourier import Bins, LatticeProblem
 from jdeconv._estimators.weighted.ridge import FOLDS, assign_folds, cross_validation
@@ -62,9 +62,7 @@ def estimate(w: Any, noise: Any, weights: Any, options: Options, cells: int | No
 
 def _attempt(summary: Summary, sample: Sample, options: Options) -> Result:
     h, check = _bandwidth(summary, sample, options.bandwidth)
-    # A grid that will be refined is not worth compiling the solver for.
-    found = None if is_traced(summary, options) else check.read()
-    if found and found[0] != Status.OK:
+    if check.ends_the_call:
         return Result(check)
     return _solved(summary, sample, options.replace(bandwidth=h), check)
 
