@@ -1,6 +1,6 @@
 """Laws for the error U in W = X + U. A size is always a standard deviation."""
 
-from jdeconv._laws.estimated import from_replicates, from_sample
+from jdeconv._laws.estimation import from_replicates, from_sample
 from jdeconv._laws.families import Exact, Laplace, Normal, StudentT, Uniform
 from jdeconv._laws.multivariate import MultivariateNormal
 from jdeconv._laws.noise import Noise
