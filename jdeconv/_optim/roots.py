@@ -54,54 +54,52 @@ def bisect(below: Callable[[Array], Array], low: Any, high: Array, halvings: int
 def rising_root(residual: Scalar, start: Array, low: Array, high: Array, width: Array) -> Array:
     """Where a rising function crosses 0, to a small share of the `width` over which it can bend.
 
-    Newton's method, with bisection wherever that would leave the bracket or crawl. It is a `search`
-    for `implicit_root`, and has no derivative.
+    It is a `search` for `implicit_root`, and has no derivative.
     """
     small = tolerance(start.dtype) ** 0.75 * width
-
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, low, high, last, count = state
-        value, slope = with_slope(residual, x)
-        low, high, new = (
-            jnp.where(value < 0, x, low),
-            jnp.where(value < 0, high, x),
-            x - value / slope,
-        )
-        fast = (new >= low) & (new <= high) & (jnp.abs(new - x) <= 0.7 * last)
-        new = jnp.where(fast, new, (low + high) / 2)
-        return new, low, high, jnp.abs(new - x), count + 1
-
-    state: tuple[Array, ...] = jnp.clip(start, low, high), low, high, high - low, jnp.int32(0)
-    return jax.lax.while_loop(lambda s: (s[3] > small) & (s[4] < 200), step, state)[0]
+    return _newton(residual, jnp.clip(start, low, high), low, high, small, lambda _, new: new)
 
 
 def falling_root(residual: Scalar, start: Array, floor: Array) -> tuple[Array, Array]:
     """Where a decreasing function of a logarithm crosses 0, and whether it does above `floor`.
 
-    Newton's method, with steps of at most 0.7 and bisection as a safeguard. If there is no
-    crossing, the result is `floor`.
+    If there is no crossing, the result is `floor`.
     """
 
+    def held(x: Array, new: Array) -> Array:
+        return jnp.minimum(jnp.clip(new, x - 0.7, x + 0.7), -floor)
+
     def search() -> tuple[Array, Array]:
-        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            u, low, high, _, count = state
-            value, slope = with_slope(residual, u)
-            past = value < 0
-            low, high = jnp.where(past, low, u), jnp.where(past, u, high)
-            move = jnp.where(slope < 0, -value / slope, jnp.where(past, -1, 1))
-            new = u + jnp.clip(jnp.nan_to_num(move, nan=1), -0.7, 0.7)
-            new = jnp.where((new >= low) & (new <= high), new, (low + high) / 2)
-            new = jnp.maximum(new, floor)
-            return new, low, high, jnp.abs(new - u), count + 1
-
-        def moving(state: tuple[Array, ...]) -> Array:
-            # The error after a Newton step is about the square of the step.
-            return (state[3] > tolerance(start.dtype) ** 0.6) & (state[4] < 60)
-
-        far = jnp.full_like(start, jnp.inf)
-        state: tuple[Array, ...] = (jnp.maximum(start, floor), -far, far, far, jnp.int32(0))
-        root = jax.lax.while_loop(moving, step, state)[0]
+        # The error after a Newton step is about the square of the step.
+        far, small = jnp.full_like(start, jnp.inf), tolerance(start.dtype) ** 0.6
+        root = -_newton(lambda x: residual(-x), -jnp.maximum(start, floor), -far, far, small, held)
         return root, root
 
     root, found = implicit_root(residual, search, start)
     return jnp.where(found > floor, root, floor), found > floor
+
+
+def _newton(
+    rising: Scalar,
+    start: Array,
+    low: Array,
+    high: Array,
+    small: Any,
+    held: Callable[[Array, Array], Array],
+) -> Array:
+    """Newton's method, with bisection wherever that would leave the bracket or crawl.
+
+    `held(x, new)` limits a step, and must make it finite while the bracket is open.
+    """
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, low, high, last, count = state
+        value, slope = with_slope(rising, x)
+        low, high = jnp.where(value < 0, x, low), jnp.where(value < 0, high, x)
+        new = x - value / slope
+        fast = (jnp.abs(new - x) <= 0.7 * last) | jnp.isinf(high - low)
+        new = held(x, jnp.where((new >= low) & (new <= high) & fast, new, (low + high) / 2))
+        return new, low, high, jnp.abs(new - x), count + 1
+
+    state: tuple[Array, ...] = start, low, high, high - low, jnp.int32(0)
+    return jax.lax.while_loop(lambda s: (s[3] > small) & (s[4] < 200), step, state)[0]
