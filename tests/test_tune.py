@@ -74,3 +74,13 @@ def test_a_descent_that_does_not_converge_is_a_failure():
 def test_the_sinc_kernel_has_no_plug_in():
     with pytest.raises(ValueError, match="second moment"):
         jd.kde(W, NOISE, kernel=KERNELS["sinc"], bandwidth="plugin")
+
+
+def test_the_secant_method_does_not_crawl_down_a_concave_shoulder():
+    def criterion(h):
+        """A steep wall just after one point of the scan, and then a slight rise to the next."""
+        u = jnp.log(h) / (np.log(1e16) / 255) + 0.5
+        return 0.01 * jax.nn.softplus(5 - 100 * u) + 1e-4 * (u + jnp.arctan(u))
+
+    tuned = jd.tune(criterion, max_steps=30)
+    assert abs(jax.grad(criterion)(tuned.bandwidth)) < 1e-4

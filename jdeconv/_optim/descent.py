@@ -18,7 +18,9 @@ def _secant() -> optax.GradientTransformation:
     def update(gradient: Any, state: Any, u: Any = None) -> Any:
         curvature = (gradient - state[1]) / (u - state[0])
         known = (curvature > 0) & jnp.isfinite(curvature)
-        return -gradient / jnp.where(known, curvature, 1), (u, gradient)
+        # Where the objective is concave, an endless step makes the descent bisect.
+        concave = (curvature <= 0) & jnp.isfinite(curvature)
+        return -gradient / jnp.where(known, curvature, ~concave), (u, gradient)
 
     return optax.GradientTransformation(init, update)
 
