@@ -1,8 +1,9 @@
 """How often 95% intervals cover three percentiles and a tail share, and how wide they are.
 
-    python -m benchmarks.coverage [--estimator density] [--studies 400] [--refits 200]
+    python -m benchmarks.coverage [--estimator density] [--studies 400] [--refits 200] [--rows 500]
 
-X has variance 1, and the errors are normal with variance 0.5. The tail share is 0.15.
+X has variance 1, and the errors are normal with variance 0.5. The tail share is 0.15. For a curve,
+Y is sin X plus noise of sd 0.3, and the entries are its values at those four points.
 """
 
 import argparse
@@ -15,20 +16,25 @@ import numpy as np
 from scipy import stats
 
 import jdeconv as jd
-from benchmarks.estimators import fitted
+from benchmarks.estimators import CURVES, fitted
 
 TARGETS = {"normal": stats.norm(), "gamma(2)": stats.gamma(2, scale=0.5**0.5)}
 NOISE, P, SHARE = jd.noise.Normal(sd=0.5**0.5), np.array([0.1, 0.5, 0.9]), 0.15
 
 
 def study(name: str, target: Any, n: int, seed: int, **options: Any) -> Any:
-    def statistic(w: Any) -> Any:
-        fit = fitted(name, w, None, NOISE)
-        return jnp.append(fit.quantile(P), fit.sf(target.isf(SHARE)))
+    """An interval, and the truth."""
+    at = target.ppf([*P, 1 - SHARE])
+
+    def statistic(w: Any, y: Any) -> Any:
+        fit = fitted(name, w, y, NOISE)
+        return fit.predict(at) if name in CURVES else jnp.append(fit.quantile(P), fit.sf(at[-1]))
 
     rng = np.random.default_rng([2027, n, seed])
-    w = target.rvs(n, random_state=rng) + NOISE.sd * rng.normal(size=n)
-    return jd.interval(statistic, w, key=jax.random.key(seed), **options)
+    x = target.rvs(n, random_state=rng)
+    w, y = x + NOISE.sd * rng.normal(size=n), np.sin(x) + rng.normal(0, 0.3, n)
+    found = jd.interval(statistic, w, y, key=jax.random.key(seed), **options)
+    return found, np.sin(at) if name in CURVES else np.append(at[:-1], SHARE)
 
 
 def main() -> None:
@@ -36,14 +42,14 @@ def main() -> None:
     parser.add_argument("--estimator", dest="name", default="density")
     parser.add_argument("--studies", type=int, default=400)
     parser.add_argument("--refits", type=int)
-    parser.add_argument("--bias-rate", type=float, default=0.5)
+    parser.add_argument("--rows", type=int, nargs="+", default=[5000, 500])
     options = vars(parser.parse_args())
     seeds = range(options.pop("studies"))
     print("| X | n | 10th | 50th | 90th | Tail share | Failed refits |\n" + "|---" * 7 + "|")
-    for n, (label, target) in itertools.product((5000, 500), reversed(TARGETS.items())):
-        found = [study(target=target, n=n, seed=seed, **options) for seed in seeds]
+    for n, (label, target) in itertools.product(options.pop("rows"), reversed(TARGETS.items())):
+        studies = (study(target=target, n=n, seed=seed, **options) for seed in seeds)
+        found, truth = zip(*studies, strict=True)
         low, high = np.array([tuple(one) for one in found]).swapaxes(0, 1)
-        truth = np.append(target.ppf(P), SHARE)
         columns = zip(((low <= truth) & (truth <= high)).mean(0), (high - low).mean(0), strict=True)
         cells = (f"{covered:.1%}, {width:.3f} |" for covered, width in columns)
         print(

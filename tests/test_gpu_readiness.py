@@ -21,6 +21,7 @@ VALUES = {
     "berkson.density": lambda w, noise: jd.berkson.density(w, noise).pdf(0.0),
     "berkson.regression": lambda w, noise: jd.berkson.regression(w, w**2, noise).predict(0.0),
     "replicates": lambda w, _: jd.noise.from_replicates(w.reshape(-1, 2))[1].cf(1.0).sum(),
+    "interval": lambda w, n: jd.interval(lambda w: (n.sd * w).mean(), w, clusters=W > 0).high,
 }
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import jdeconv as jd
+from jdeconv._base.status import Check, Result
 from tests.formulas import bimodal, gap
 
 RNG = np.random.default_rng(0)
@@ -105,3 +106,35 @@ def test_two_processes_on_loopback():
         pytest.skip("cannot create a network namespace")
     command = [*isolated, sys.executable, "-m", "tests.on_devices", "processes"]
     subprocess.run(command, check=True, timeout=400)
+
+
+def test_groups_share_a_finer_mesh_if_enough_need_it():
+    class Meshed(Result):
+        mesh: int
+
+    def estimator(w, noise, weights, mesh=128):
+        fine = (w[0] == 0) | (mesh == 512)
+        return Meshed(Check.passed().require(fine, jd.Status.MESH_TOO_COARSE), mesh)
+
+    def fits(count):
+        w, noise = np.arange(count) == 0, jd.noise.Exact()
+        return jd.by_group(estimator, 1.0 * w, noise, groups=np.arange(count))[1]
+
+    assert fits(50).ok.all() and fits(50).mesh.min() == 512
+    with pytest.warns(UserWarning, match="1 of 200 groups failed .1 MESH_TOO_COARSE"):
+        assert fits(200).mesh.max() == 128
+
+
+def test_a_summary_is_made_under_scan_and_grad():
+    w, noise = np.random.default_rng(2).normal(size=(4, 64)), jd.noise.Normal(sd=0.4)
+
+    def streamed(shift):
+        def part(chunk):
+            return jd.summarize(chunk + shift, noise, bounds=(-6, 6), cells=256)
+
+        total = jax.lax.scan(lambda total, chunk: (total + part(chunk), None), part(w[0]), w[1:])[0]
+        return jd.kde(total, bandwidth=0.3).cdf(0.5)
+
+    whole = jd.kde(w.ravel(), noise, bandwidth=0.3)
+    value, slope = jax.jit(jax.value_and_grad(streamed))(0.0)
+    np.testing.assert_allclose([value, -slope], [whole.cdf(0.5), whole.pdf(0.5)], 1e-3)

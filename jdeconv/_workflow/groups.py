@@ -15,6 +15,7 @@ from tqdm import tqdm
 from jdeconv._base.columns import column, padded_size, working_dtype
 from jdeconv._base.numerics import power_of_two
 from jdeconv._base.status import Status
+from jdeconv._estimators.likelihood.mesh import FINE
 from jdeconv._laws.noise import Noise
 from jdeconv._workflow.labels import sorted_labels
 
@@ -50,30 +51,39 @@ def by_group(
     if not 2 <= len(columns) <= 3 or not isinstance(columns[-1], Noise):
         raise TypeError("by_group takes the estimator, then w and noise, or w, y and noise.")
     table = _Table(columns, weights, groups)
-    everyone = np.arange(len(table.labels))
-    run = functools.partial(table.fit, estimator)
-    if "cells" in options or "cells" not in inspect.signature(estimator).parameters:
-        fits = run(everyone, options)
-    else:
-        # Stacked fits share one grid size: the first at which no group finds it too coarse.
-        cells = 256 if table.sizes.max() <= 4096 else 1024
-        fits, enough = run(everyone, options | {"cells": cells}), None
-        coarse = everyone[_status(fits) == Status.GRID_TOO_COARSE]
-        while len(coarse) and cells < 16384 and 4 * cells * len(everyone) <= _MOST_CELLS:
-            cells *= 4
-            still = _status(run(coarse, options | {"cells": cells})) == Status.GRID_TOO_COARSE
-            coarse, enough = coarse[still], enough if still.all() else cells
-        if enough:
-            fits = run(everyone, options | {"cells": enough})
+    fits = _on_one_grid(table, estimator, options)
+    # A fine mesh makes every group ten times as slow, so a rare one that needs it is left to fail.
+    coarse = np.mean(_status(fits) == Status.MESH_TOO_COARSE)
+    if coarse >= 0.01 and _is_open("mesh", estimator, options):
+        fits = _on_one_grid(table, estimator, options | {"mesh": FINE})
 
     if failed := collections.Counter(Status(code).name for code in _status(fits) if code):
         causes = ", ".join(f"{count} {name}" for name, count in failed.items())
         warnings.warn(
-            f"{failed.total()} of {len(everyone)} groups failed ({causes}). "
+            f"{failed.total()} of {len(table.labels)} groups failed ({causes}). "
             "Their results are NaN: see fits.ok and fits.message.",
             stacklevel=2,
         )
     return table.labels, jax.device_put(fits)
+
+
+def _on_one_grid(table: "_Table", estimator: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """Stacked fits share one grid size: the first at which no group finds it too coarse."""
+    everyone, run = np.arange(len(table.labels)), functools.partial(table.fit, estimator)
+    if not _is_open("cells", estimator, options):
+        return run(everyone, options)
+    cells = 256 if table.sizes.max() <= 4096 else 1024
+    fits, enough = run(everyone, options | {"cells": cells}), None
+    coarse = everyone[_status(fits) == Status.GRID_TOO_COARSE]
+    while len(coarse) and cells < 16384 and 4 * cells * len(everyone) <= _MOST_CELLS:
+        cells *= 4
+        still = _status(run(coarse, options | {"cells": cells})) == Status.GRID_TOO_COARSE
+        coarse, enough = coarse[still], enough if still.all() else cells
+    return run(everyone, options | {"cells": enough}) if enough else fits
+
+
+def _is_open(option: str, estimator: Callable[..., Any], options: dict[str, Any]) -> bool:
+    return option not in options and option in inspect.signature(estimator).parameters
 
 
 class _Table:
@@ -111,7 +121,8 @@ class _Table:
             for length in np.unique(lengths)[::-1]:
                 places = np.flatnonzero(lengths == length)
                 levels = 64 if "sd" in self.columns else 1
-                most = max(1, _WORK // (length + levels * options.get("cells", 1024)))
+                grid, mesh = levels * options.get("cells", 1024), options.get("mesh") or 0
+                most = max(1, _WORK // (length + grid + mesh**2 // 8))
                 batch = len(devices) * min(most, power_of_two(len(places) / len(devices)))
                 for part in np.split(places, range(batch, len(places), batch)):
                     padded = self._padded(np.resize(chosen[part], batch), length)

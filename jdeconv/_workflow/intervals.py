@@ -99,6 +99,7 @@ def interval(
         replicate_scale: The factor of their summed squared deviations. By default it is read from
             the weights, which suits the bootstrap, the jackknife, BRR and Fay's method.
         bias_rate: The power of 1 / n at which the smoothing bias falls, or None to allow for none.
+            Unless it is None, a classical estimator's interval also holds a likelihood fit's.
         batch_size: The number of refits that are vmapped at once.
 
     >>> import numpy as np, jdeconv as jd

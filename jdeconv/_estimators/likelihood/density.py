@@ -77,7 +77,7 @@ def density(
         weights: Sampling weights. A row of weight 0 is absent.
         cells: The size of the summary's grid under `jit` or `vmap`, where it cannot follow the
             data. It should exceed 50 times the range of w over the width of its densest part.
-        mesh: 128 or 512 nodes for X. A plain call takes the second where there are many peaks.
+        mesh: 128 or 512 nodes for X. A plain call takes what the data need.
 
     >>> import numpy as np, jdeconv as jd
     >>> rng = np.random.default_rng(0)
