@@ -160,6 +160,15 @@ def test_many_overlapping_modes_are_resolved_and_rounding_is_not():
     assert rounded.degrees_of_freedom < 10
 
 
+@pytest.mark.parametrize("sd", [0.0, 0.05])
+def test_rounding_that_the_error_cannot_hide_leaves_no_spikes(sd):
+    w = np.round(2 * (Z[0] + sd * Z[1])) / 2
+    fit = jd.density(w, jd.noise.Normal(sd=sd))
+    assert gap(fit.pdf(X), stats.norm.pdf(X, Z[0].mean(), Z[0].std())) < 0.06
+    moved = jd.density(1e3 * w + 7, jd.noise.Normal(sd=1e3 * sd))
+    assert gap(1e3 * moved.pdf(1e3 * X + 7), fit.pdf(X)) < 1e-3
+
+
 def test_a_failure_in_a_batch_stays_alone(fit):
     fits = jax.jit(jax.vmap(lambda w: jd.density(w, NOISE)))(np.stack([W, W * np.nan, COMB]))
     pdf = jax.vmap(lambda fit: fit.pdf(X))(fits)

@@ -101,7 +101,8 @@ def test_with_respect_to_responses_that_are_zero():
     assert slope == pytest.approx(float(curve(TILT)))
 
 
-def test_a_failure_stays_out_of_shared_derivatives_of_any_order():
+@pytest.mark.parametrize("each", [jax.lax.map, lambda f, xs: jax.vmap(f)(xs)])
+def test_a_failure_stays_out_of_shared_derivatives_of_any_order(each):
     class Root(Result):
         value: jax.Array
 
@@ -109,7 +110,7 @@ def test_a_failure_stays_out_of_shared_derivatives_of_any_order():
         return Root(Check.passed().require(w > 0, jd.Status.BAD_WEIGHTS), jnp.sqrt(a * w))
 
     def total(a):
-        found = jax.vmap(lambda w: isolated(root, a, w))(jnp.array([4.0, -1.0]))
+        found = each(lambda w: isolated(root, a, w), jnp.array([4.0, -1.0]))
         return jnp.where(found.ok, found.value, 0).sum()
 
     for expected in (1, -1 / 2, 3 / 4):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import jdeconv as jd
 from jdeconv._estimators.likelihood.counts import Counts, Problem, solve
@@ -122,3 +122,14 @@ def test_derivatives_of_the_curve_and_its_density(x64):
         return curve.predict(0.6) + curve.density.logpdf(1.0)
 
     assert_derivatives(statistic, 0.1, step=1e-3, rtol=1e-3)
+
+
+def test_a_y_that_is_often_zero():
+    latent = stats.norm(0.3 + AT, 0.5)
+    truth = (0.3 + AT) * latent.sf(0) + 0.25 * latent.pdf(0)
+    assert distance(jd.regression(W, np.maximum(X + 0.3 + 0.5 * E, 0), NOISE), truth) < 0.05
+
+
+def test_coarse_rounding_counts_as_error():
+    curve = jd.regression(np.round(X + 0.3 * U), Y, jd.noise.Normal(sd=0.3))
+    assert distance(curve, np.sin(2 * AT)) < 0.15

@@ -40,22 +40,15 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
         return compute(*jax.tree.unflatten(structure, leaves))
 
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[R, R]:
-        moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)}
-        primals = held(*primals)
+        moving = {i: t for i, t in enumerate(tangents) if _moves(t)}
+        # This gate is for higher derivatives. From a first one, XLA drops it and its run.
+        primals = gate(flat(*jax.lax.stop_gradient(primals)).ok, primals)
 
         def moved(values: dict[int, Any]) -> R:
             return flat(*(values.get(i, primal) for i, primal in enumerate(primals)))
 
         result, linear = jax.linearize(moved, {i: primals[i] for i in moving})
-        return result, linear({i: _passed(result.ok, t) for i, t in moving.items()})
-
-    # Higher derivatives pass through the rule's own arguments, and pay for one more run.
-    held = jax.custom_jvp(lambda *leaves: leaves)
-
-    @functools.partial(held.defjvp, symbolic_zeros=True)
-    def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-        ok = flat(*jax.lax.stop_gradient(primals)).ok
-        return held(*primals), tuple(_passed(ok, tangent) for tangent in tangents)
+        return result, linear({i: jnp.where(result.ok, t, 0) for i, t in moving.items()})
 
     guarded = jax.custom_jvp(flat)
     guarded.defjvp(rule, symbolic_zeros=True)
@@ -63,9 +56,8 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
     return guarded(*(jnp.copy(leaf) if is_traced(leaf) else leaf for leaf in leaves))
 
 
-def _passed(ok: Array, tangent: Any) -> Any:
-    absent = isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0
-    return tangent if absent else jnp.where(ok, tangent, 0)
+def _moves(tangent: Any) -> bool:
+    return not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
 
 
 def evaluated(method: F) -> F:

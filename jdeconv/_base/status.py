@@ -84,7 +84,8 @@ _MESSAGES = {
     Status.INFINITE_MEAN: "The error's tail is too heavy for the long-run mean of exp(X + U) to "
     "exist. Use a lighter-tailed law, or a Box-Cox power above 0.",
     Status.REFITS_FAILED: "The statistic failed on the data, or on most resamples ({0:.0f} of "
-    "{1:.0f}). Use jd.density, a given bandwidth, or under a transformation a larger `cells`.",
+    "{1:.0f}). Use jd.density, a given bandwidth, or under a transformation a larger `cells` or "
+    "`mesh`. With bias_rate=None, a classical estimator is refitted alone.",
     Status.MESH_TOO_COARSE: "The data have clusters, ties or waves that are narrower than the mesh "
     "can follow. Pass mesh=512, which a plain call does by itself.",
 }
@@ -106,6 +107,11 @@ class Check(Pytree):
         a, b = (jax.lax.stop_gradient(jnp.asarray(figure, jnp.float32)) for figure in (a, b))
         failure = jnp.where(slot == 0, int(status), jnp.where(slot == 1, a, b))
         return self.replace(record=jnp.where(self.ok & ~jnp.asarray(holds), failure, self.record))
+
+    def require_positive(self, smoothing: ArrayLike) -> Self:
+        """Fail unless a bandwidth, cutoff or ridge is positive and finite."""
+        valid = jnp.greater(smoothing, 0) & jnp.less(smoothing, jnp.inf)
+        return self.require(valid, Status.BAD_SMOOTHING, smoothing)
 
     def then(self, later: "Check") -> Self:
         """This failure if there is one, and otherwise the later one."""
@@ -144,9 +150,9 @@ class Check(Pytree):
         """Whether this is a plain call's failure, so that no later step is worth compiling."""
         return untransformed() and bool(np.asarray(self.record)[0])
 
-    def raise_if_failed(self) -> None:
-        """Raise the failure, where its value is known."""
-        found = self.read()
+    def raise_if_failed(self, *unless_traced: Any) -> None:
+        """Raise the failure, where its value is known and no transformation acts on these."""
+        found = None if is_traced(unless_traced) else self.read()
         if found and found[0]:
             raise ValueError(explain(*found))
 

@@ -13,72 +13,19 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import sici
 
-from jdeconv._base.columns import less
 from jdeconv._base.compilation import compiled
-from jdeconv._base.isolation import evaluated
-from jdeconv._base.numerics import matmul
-from jdeconv._base.status import Status
 from jdeconv._estimators.kde import chosen_bandwidth, linear_estimate
 from jdeconv._estimators.smoothing import Selector, smoothing_option
 from jdeconv._estimators.stand_in import classical
-from jdeconv._fits.density import Points
-from jdeconv._fits.linear_density import LinearDensity
 from jdeconv._fits.positive_part import above
+from jdeconv._fits.sinc_series import ContrastDensity, TruncatedContrastDensity, sum_of
 from jdeconv._laws.kernels import Sinc
 from jdeconv._laws.noise import Noise
 from jdeconv._summary.fitting import data_of, fit
 from jdeconv._summary.summary import Summary
 
 MOST_TERMS = 4095
-
-
-class ContrastDensity(LinearDensity):
-    """What `minimum_contrast` returns: a distribution, with `cutoff` and `coefficients`."""
-
-    cutoff: Array
-    #: The mean of W less its error's mean, at which the term k = 0 stands.
-    centre: Array
-
-    @property
-    def coefficients(self) -> Array:
-        """â_k for k = −k₀, …, k₀. The full series lists enough to span the data."""
-        return self._coefficients()
-
-    @evaluated
-    def _coefficients(self) -> Array:
-        return self.coefficients_up_to(max(255, self.spline.cells // 4))
-
-    def coefficients_up_to(self, k0: int) -> Array:
-        """â_k for k = −k0, …, k0."""
-        spacing = math.pi / self.cutoff
-        x = spacing * jnp.arange(-k0, k0 + 1, dtype=self.dtype)
-        return self._raw_pdf((jnp.full_like(x, self.centre), x)) * jnp.sqrt(spacing)
-
-
-class TruncatedContrastDensity(ContrastDensity):
-    """The series with finitely many terms."""
-
-    terms: Array
-
-    def _coefficients(self) -> Array:
-        return self.terms
-
-    @evaluated
-    def _raw_pdf(self, x: Points) -> Array:
-        return _series(jnp.sinc, self.terms, self._position(x)) * jnp.sqrt(self.cutoff / math.pi)
-
-    @evaluated
-    def _raw_cdf(self, x: Points) -> Array:
-        def primitive(u: Array) -> Array:
-            return 0.5 + sici(math.pi * u)[0] / math.pi
-
-        return _series(primitive, self.terms, self._position(x)) * jnp.sqrt(math.pi / self.cutoff)
-
-    def _position(self, x: Points) -> Array:
-        distance = less(x, self.axis.offset) - (self.centre - self.axis.offset)
-        return jnp.clip(distance * self.cutoff / math.pi, -1e9, 1e9)
 
 
 @classical("cutoff")
@@ -118,9 +65,7 @@ def minimum_contrast(
 def _minimum_contrast(summary: Summary, cutoff: Any, k0: int | None) -> ContrastDensity:
     bandwidth = cutoff
     if not isinstance(cutoff, Selector):
-        valid = summary.check.require(
-            (cutoff > 0) & (cutoff < jnp.inf), Status.BAD_SMOOTHING, cutoff
-        )
+        valid = summary.check.require_positive(cutoff)
         summary, bandwidth = summary.replace(check=valid), 1 / cutoff
     spectrum, h, check = chosen_bandwidth(summary, Sinc(), bandwidth)
     raw, axis = linear_estimate(spectrum, Sinc(), h / spectrum.step), spectrum.grid.axis
@@ -134,7 +79,7 @@ def _minimum_contrast(summary: Summary, cutoff: Any, k0: int | None) -> Contrast
 
     def series(z: Array) -> Array:
         distance = (axis.unfold(z) * axis.step - (centre - axis.offset - axis.home)) / (math.pi * h)
-        return _series(jnp.sinc, terms, distance) * axis.step / jnp.sqrt(math.pi * h)
+        return sum_of(jnp.sinc, terms, distance) * axis.step / jnp.sqrt(math.pi * h)
 
     spline = raw.spline.refitted(series)
     # Too few terms can leave less than mass 1, which no lowering of the curve can mend.
@@ -142,8 +87,3 @@ def _minimum_contrast(summary: Summary, cutoff: Any, k0: int | None) -> Contrast
     spline = spline.replace(coefficients=spline.coefficients / jnp.minimum(mass, 1))
     fields = {"cutoff": 1 / h, "centre": centre, "terms": terms}
     return TruncatedContrastDensity.nearest_to(raw.replace(spline=spline), axis, check, **fields)
-
-
-def _series(basis: Any, terms: Array, position: Array) -> Array:
-    k = jnp.arange(len(terms), dtype=terms.dtype) - len(terms) // 2
-    return matmul(basis(position[..., None] - k), terms)

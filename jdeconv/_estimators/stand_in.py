@@ -12,13 +12,14 @@ from typing import Any, TypeVar, cast
 import jax
 
 from jdeconv._base.pytree import Pytree
-from jdeconv._estimators.likelihood.density import density
+from jdeconv._estimators.likelihood.density import DETAIL, density
 from jdeconv._estimators.likelihood.regression import LikelihoodCurve, regression
 from jdeconv._fits.likelihood_density import LikelihoodDensity
+from jdeconv._laws.multivariate import MultivariateNormal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SHARED = {"w", "y", "noise", "weights", "cells"}
+_SHARED = {"w", "y", "noise", "weights"}
 
 
 class Role(enum.Enum):
@@ -61,12 +62,15 @@ def classical(smoothing: str, curve: bool = False) -> Callable[[F], F]:
         def call(*columns: Any, **options: Any) -> Any:
             w = columns[0] if columns else options.get("w")
             several = getattr(w, "shape", ())[1:] not in ((), (1,))
+            several |= any(isinstance(x, MultivariateNormal) for x in (*columns, *options.values()))
             given = not isinstance(options.get(smoothing), str | None)
             if role.value is Role.FIT or several or given:
                 return estimator(*columns, **options)
             if role.value is Role.REFUSE:
                 raise RefusedError
             shared = {name: options[name] for name in options.keys() & _SHARED}
+            if cells := options.get("cells"):
+                shared["cells"] = max(cells, min(DETAIL * cells, 2**14))
             likelihood, kind = cast(Any, (regression, _Curve) if curve else (density, _Density))
             with role(Role.FIT):
                 found = likelihood(*columns, **shared)

@@ -12,7 +12,7 @@ from jax import Array
 from jdeconv._base.columns import numbers, points
 from jdeconv._base.isolation import evaluated, gate
 from jdeconv._base.pytree import static
-from jdeconv._base.status import Check, Result, is_traced
+from jdeconv._base.status import Check, Result
 from jdeconv._fits.density import Points, probabilities
 from jdeconv._fits.log_density import Pieces
 from jdeconv._fits.row_posterior import EXACT, Row
@@ -101,8 +101,7 @@ class Posterior(Result):
         sample = make_sample(w if w.ndim else w[None], noise)
         sample = jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, sample)
         check = _first_failure(check, sample)
-        if not is_traced(check, sample):
-            check.raise_if_failed()
+        check.raise_if_failed(check, sample)
         return cls(check, Table(check, axis, prior, sample), w.shape[:1])
 
     def mean(self) -> Array:

@@ -65,8 +65,8 @@ def from_replicates(
         law.check.raise_if_failed()
     sd = law.sd if traced else np.asarray(law.sd)
     if traced and complete.value:
-        w, sd = (jnp.where(seen.all(), part, np.nan) for part in (w, sd))
-        return w, law.replace(sd=sd / matrix.shape[1] ** 0.5)
+        sd = jnp.where(seen.all(), sd / matrix.shape[1] ** 0.5, np.nan)
+        return jnp.where(counts > 0, w, np.nan), law.replace(sd=sd)
     if not traced and counts.min() == counts.max():
         return w, law.replace(sd=sd / dtype.type(np.sqrt(counts[0])))
     sd = xp.where(counts > 0, sd / xp.sqrt(xp.maximum(counts, 1).astype(dtype)), np.inf)
@@ -83,8 +83,7 @@ def from_sample(u: Any, *, weights: Any = None) -> Noise:
     """
     u = column(u, "u")
     law = _sampled(*_padded((u.astype(working_dtype(u)),), weights))
-    if not is_traced(u, weights):
-        law.check.raise_if_failed()
+    law.check.raise_if_failed(u, weights)
     return law
 
 

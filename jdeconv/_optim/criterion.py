@@ -3,13 +3,12 @@
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.columns import numbers
 from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import gate
-from jdeconv._base.status import Check, Result, Status, is_traced
+from jdeconv._base.status import Check, Result
 
 
 class Criterion(Result):
@@ -35,12 +34,11 @@ class Criterion(Result):
 
     def checked(self, h: Array) -> Check:
         """Whether the criterion can be computed at h."""
-        return Check.passed().require((h > 0) & (h < jnp.inf), Status.BAD_SMOOTHING, h)
+        return Check.passed().require_positive(h)
 
     def __call__(self, h: Any) -> Array:
         values, check = _evaluate(self, numbers(h, "bandwidth").astype(self.bounds[0].dtype))
-        if not is_traced(self, h):
-            check.raise_if_failed()
+        check.raise_if_failed(self, h)
         return values
 
 

@@ -83,8 +83,7 @@ def tune(
     )
     # A user's function may close over traced values, which `isolated` could not see.
     tuned = search(criterion) if isinstance(criterion, _Own) else isolated(search, criterion)
-    if not is_traced(tuned):
-        tuned.check.raise_if_failed()
+    tuned.check.raise_if_failed(tuned)
     return tuned
 
 

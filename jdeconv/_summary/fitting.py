@@ -12,7 +12,7 @@ from jdeconv._base.isolation import isolated
 from jdeconv._base.numerics import is_double, power_of_two
 from jdeconv._base.status import Result, Status, concrete, is_traced
 from jdeconv._laws.kernels import BandLimited, Kernel
-from jdeconv._summary.grid import MOST_CELLS, MOST_ENTRIES, Resolution, checked_cells
+from jdeconv._summary.grid import MOST_ENTRIES, Resolution, checked_cells, most_cells
 from jdeconv._summary.islands import find_islands, islands_if_stretched
 from jdeconv._summary.merging import RunningSummary
 from jdeconv._summary.sample import CHUNK, Sample, make_sample
@@ -43,7 +43,7 @@ def fit(
     kernel: Kernel = _DEFAULT_KERNEL,
     detail: float = 1,
 ) -> R:
-    """`estimate(summary, *options)`, which must be jitted, with every failure dealt with.
+    """`estimate(summary, *options)`, whose steps are jitted, with every failure dealt with.
 
     Where values are known, the grid is refined for as long as the estimate finds it too coarse,
     and a plain call raises any other failure. Under `jit` or `vmap` the grid has `cells` cells, or
@@ -122,7 +122,7 @@ def _on_grids(
 
 def _at_least(cells: float, levels: int) -> int:
     """Enough cells, within the limits. Only powers of 4 are used, for each size is compiled."""
-    most = min(MOST_CELLS, MOST_ENTRIES // power_of_two(levels))
+    most = most_cells(levels)
     return min(power_of_two(math.sqrt(min(cells, most))) ** 2, most)
 
 

@@ -19,9 +19,14 @@ MOST_CELLS = 2**18
 MOST_ENTRIES = 2**24
 
 
+def most_cells(levels: int) -> int:
+    """The limit on the cells of a grid with this number of error sizes."""
+    return min(MOST_CELLS, MOST_ENTRIES // power_of_two(levels))
+
+
 def checked_cells(cells: int, levels: int) -> int:
     """A user's number of cells, rounded up to a power of two, or a refusal that names the limit."""
-    limit = min(MOST_CELLS, MOST_ENTRIES // power_of_two(levels))
+    limit = most_cells(levels)
     if not 64 <= operator.index(cells) <= limit:
         raise ValueError(f"cells must be between 64 and the limit of {limit}, but got {cells}.")
     return power_of_two(cells)
@@ -46,6 +51,11 @@ class Resolution:
     def size(self) -> int:
         """The length of a comb."""
         return self.cells * self.refine
+
+    @property
+    def is_finest(self) -> bool:
+        """Whether no grid may have more cells."""
+        return self.cells >= most_cells(self.levels)
 
     @property
     def top(self) -> float:

@@ -54,8 +54,7 @@ class RunningSummary(Result):
                 f"kind of error law, but got {_described(self)} and {_described(other)}."
             )
         merged = _merged(self, other)
-        if not is_traced(merged):
-            merged.check.raise_if_failed()
+        merged.check.raise_if_failed(merged)
         return merged
 
     def __radd__(self, other: Any) -> "RunningSummary":
@@ -105,8 +104,7 @@ def summarize(
     order, refine = (8, 3) if double else (8, 1) if sample.per_row else (4, 3)
     ends = (np.array([low, high]) - float(sample.offset)).astype(sample.dtype)
     result = _summarize(sample, ends, (low, high), Resolution(cells, levels, order, refine))
-    if not is_traced(result):
-        result.check.raise_if_failed()
+    result.check.raise_if_failed(result)
     return result
 
 

@@ -9,12 +9,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jdeconv._base.columns import CHUNK, column, padded_size, working_dtype
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._base.status import Status, explain, is_traced
+from jdeconv._base.status import Status, explain
 from jdeconv._laws.noise import Noise
+from jdeconv._summary.packing import (
+    automatic,
+    bulk,
+    cast,
+    devices_of,
+    largest,
+    packed,
+    stays_on_device,
+)
 
 T = TypeVar("T")
 
@@ -165,95 +173,23 @@ def make_sample(
     weights = None if weights is None else column(weights, "weights", count)
     y = None if y is None else column(y, "y", count)
 
-    w, sd, weights, y = given = list(map(_automatic, (w, sd, weights, y)))
-    size = count if any(map(_stays_on_device, given)) else padded_size(count)
-    offset = _bulk(w, weights, dtype) if offset is None else dtype.type(offset)
-    y_offset, devices = _bulk(y, weights, dtype), _devices(w)
-    unit = _largest(weights)
+    w, sd, weights, y = given = list(map(automatic, (w, sd, weights, y)))
+    size = count if any(map(stays_on_device, given)) else padded_size(count)
+    offset = bulk(w, weights, dtype) if offset is None else dtype.type(offset)
+    y_offset, devices = bulk(y, weights, dtype), devices_of(w)
+    unit = largest(weights)
     w, y = (
-        _packed(w, size, dtype, np.subtract, offset),
-        _packed(y, size, dtype, np.subtract, y_offset),
+        packed(w, size, dtype, np.subtract, offset),
+        packed(y, size, dtype, np.subtract, y_offset),
     )
     weights, sd = (
-        _packed(weights, size, dtype, np.divide, unit),
-        _packed(sd, size, dtype, np.add, 0),
+        packed(weights, size, dtype, np.divide, unit),
+        packed(sd, size, dtype, np.add, 0),
     )
 
-    noise = jax.tree.map(lambda leaf: _cast(leaf, dtype), noise.replace(sd=None)).replace(
-        sd=_cast(noise.sd, dtype) if sd is None else sd
+    noise = jax.tree.map(lambda leaf: cast(leaf, dtype), noise.replace(sd=None)).replace(
+        sd=cast(noise.sd, dtype) if sd is None else sd
     )
     return Sample(
         w, noise, weights, y, np.int32(count), offset, y_offset, dtype.type(np.log(unit)), devices
     )
-
-
-def _stays_on_device(values: Any) -> bool:
-    traced = isinstance(values, jax.core.Tracer)
-    large = isinstance(values, jax.Array) and len(values) > 8 * CHUNK
-    return traced or large or _devices(values) > 1
-
-
-def _devices(values: Any) -> int:
-    """The number of devices over which a column is sharded, as far as can be told."""
-    if not isinstance(values, jax.Array):
-        return 1
-    mesh = jax.typeof(values).sharding.mesh
-    # Under `jit`, automatic sharding is hidden. Short columns are then likely to be a batch's.
-    batched = isinstance(values, jax.core.Tracer) and len(values) <= CHUNK
-    return 1 if mesh.empty or mesh.manual_axes or mesh.explicit_axes or batched else mesh.size
-
-
-def _automatic(values: Any) -> Any:
-    """The same shards with their layout left to the compiler, as scatters and sorts need."""
-    if not isinstance(values, jax.Array) or not jax.typeof(values).sharding.mesh.explicit_axes:
-        return values
-    if not jax.sharding.get_abstract_mesh().empty:
-        # Under `jax.set_mesh`, every array must keep the caller's explicit mesh, on which
-        # only whole columns can be scattered.
-        return jax.sharding.reshard(values, PartitionSpec())
-    sharding: Any = jax.typeof(values).sharding if is_traced(values) else values.sharding
-    mesh = sharding.mesh.update(axis_types=(AxisType.Auto,) * len(sharding.mesh.axis_names))
-    return jax.device_put(values, NamedSharding(mesh, sharding.spec))
-
-
-def _on_host(values: Any) -> bool:
-    return values is not None and not _stays_on_device(values)
-
-
-def _bulk(values: Any, weights: Any, dtype: np.dtype) -> Any:
-    """A value near most of a column, if rounding the column would otherwise lose digits."""
-    if not _on_host(values) or values.dtype == dtype:
-        return dtype.type(0)
-    every = -(-len(values) // 15)
-    some = np.asarray(values)[::every]
-    if _on_host(weights):
-        present = np.asarray(weights)[::every] > 0
-        some = some[present] if present.any() else np.asarray(values)[[np.argmax(weights)]]
-    usable = sorted(value for value in some.tolist() if abs(value) < 1e38)
-    return dtype.type(usable[len(usable) // 2] if usable else 0)
-
-
-def _largest(weights: Any) -> float:
-    largest = float(np.max(np.asarray(weights), initial=0)) if _on_host(weights) else 1.0
-    return largest if 0 < largest < np.inf else 1.0
-
-
-def _packed(values: Any, size: int, dtype: np.dtype, operation: np.ufunc, operand: Any) -> Any:
-    """`operation(values, operand)` as a new padded column, which JAX can use without a copy."""
-    if not _on_host(values):
-        if values is None:
-            return None
-        values = values.astype(dtype)
-        return values - operand if operation is np.subtract and operand else values
-    memory = np.empty(size + 16, dtype)
-    aligned = -memory.ctypes.data % 64 // dtype.itemsize
-    packed = memory[aligned : aligned + size]
-    with np.errstate(over="ignore", invalid="ignore"):
-        operation(np.asarray(values), np.float64(operand), out=packed[: len(values)])
-    packed[len(values) :] = 0
-    return packed
-
-
-def _cast(leaf: Any, dtype: np.dtype) -> Any:
-    leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
-    return leaf.astype(dtype) if leaf.dtype.kind == "f" and leaf.dtype != dtype else leaf

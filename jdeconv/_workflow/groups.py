@@ -51,11 +51,14 @@ def by_group(
     if not 2 <= len(columns) <= 3 or not isinstance(columns[-1], Noise):
         raise TypeError("by_group takes the estimator, then w and noise, or w, y and noise.")
     table = _Table(columns, weights, groups)
+    unset = {name for name in ("cells", "mesh") if options.get(name) is None}
+    options = {name: value for name, value in options.items() if name not in unset}
     fits = _on_one_grid(table, estimator, options)
     # A fine mesh makes every group ten times as slow, so a rare one that needs it is left to fail.
     coarse = np.mean(_status(fits) == Status.MESH_TOO_COARSE)
     if coarse >= 0.01 and _is_open("mesh", estimator, options):
-        fits = _on_one_grid(table, estimator, options | {"mesh": FINE})
+        finer = _on_one_grid(table, estimator, options | {"mesh": FINE})
+        fits = min(fits, finer, key=lambda stack: np.count_nonzero(_status(stack)))
 
     if failed := collections.Counter(Status(code).name for code in _status(fits) if code):
         causes = ", ".join(f"{count} {name}" for name, count in failed.items())
@@ -72,7 +75,7 @@ def _on_one_grid(table: "_Table", estimator: Callable[..., Any], options: dict[s
     everyone, run = np.arange(len(table.labels)), functools.partial(table.fit, estimator)
     if not _is_open("cells", estimator, options):
         return run(everyone, options)
-    cells = 256 if table.sizes.max() <= 4096 else 1024
+    cells = (256 if table.sizes.max() <= 4096 else 1024) * (4 if options.get("mesh") == FINE else 1)
     fits, enough = run(everyone, options | {"cells": cells}), None
     coarse = everyone[_status(fits) == Status.GRID_TOO_COARSE]
     while len(coarse) and cells < 16384 and 4 * cells * len(everyone) <= _MOST_CELLS:
@@ -121,7 +124,7 @@ class _Table:
             for length in np.unique(lengths)[::-1]:
                 places = np.flatnonzero(lengths == length)
                 levels = 64 if "sd" in self.columns else 1
-                grid, mesh = levels * options.get("cells", 1024), options.get("mesh") or 0
+                grid, mesh = levels * options.get("cells", 1024), options.get("mesh", 0)
                 most = max(1, _WORK // (length + grid + mesh**2 // 8))
                 batch = len(devices) * min(most, power_of_two(len(places) / len(devices)))
                 for part in np.split(places, range(batch, len(places), batch)):

@@ -11,7 +11,7 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import static
-from jdeconv._base.status import Status, is_traced
+from jdeconv._base.status import Status
 from jdeconv._fits.density import Density, Points
 from jdeconv._laws.families import Regular, StudentT
 from jdeconv._laws.noise import Noise
@@ -119,8 +119,7 @@ def back_transform(fit: Density, *, power: float = 0.0, noise: Noise | None = No
         if isinstance(noise, StudentT) and power == 0:
             raise ValueError("The long-run mean is infinite for Student t errors on a log scale.")
     result = _transformed(fit, noise, float(power))
-    if not is_traced(result):
-        result.check.raise_if_failed()
+    result.check.raise_if_failed(result)
     return result
 
 

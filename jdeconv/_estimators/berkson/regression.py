@@ -165,7 +165,7 @@ def _regression(summary: Summary, sample: Sample, bandwidth: Array | Selector) -
     if isinstance(bandwidth, Selector):
         tuned = minimum_or_widest(series)
         bandwidth, check = tuned.bandwidth, tuned.check
-    check = check.require((bandwidth > 0) & (bandwidth < jnp.inf), Status.BAD_SMOOTHING, bandwidth)
+    check = check.require_positive(bandwidth)
     # The fastest wave must be one that the error all but removes, or else be finer than both the
     # bandwidth and the bulk of W.
     passed, seen = products[waves, waves] + products[-2, -2], bulk.status != Status.GRID_TOO_COARSE

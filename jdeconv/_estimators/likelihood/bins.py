@@ -11,7 +11,7 @@ from jdeconv._base.numerics import cell_of, matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.splines import add_stencils, bspline_pieces, stencil
 from jdeconv._base.status import Check, Status
-from jdeconv._estimators.likelihood.mesh import COARSE, Mesh, straightened
+from jdeconv._estimators.likelihood.mesh import Mesh, straightened
 from jdeconv._laws.noise import Noise
 from jdeconv._summary.summary import Summary
 
@@ -101,21 +101,6 @@ def resolved(summary: Summary, mesh: Mesh, check: Check) -> Check:
     return check.require(
         enough, Status.OFFSET_TOO_LARGE, mesh.axis.value(far), step * mesh.axis.step
     )
-
-
-def separated(summary: Summary, mesh: Mesh, bins: Bins, check: Check) -> Check:
-    """Fail if the coarse mesh has rows in peaks that are narrower than its bins.
-
-    Where a bin is narrower than the error, such a peak is only ties, and says nothing about X.
-    """
-    if mesh.cells > COARSE:
-        return check
-    counts, totals = bins.counts.sum(0), summary.comb.sum(0)
-    beside = jnp.maximum(counts[:-4], counts[4:])
-    excess = counts[2:-2] - 2 * beside - 3 * jnp.sqrt(counts[2:-2])
-    sd = matmul(totals, summary.noise.sd) / totals.sum() / mesh.axis.step
-    share = jnp.sum(jax.nn.relu(excess) * (jnp.diff(mesh.edges)[1:-1] > sd)) / counts.sum()
-    return check.require(~(share > 0.005), Status.MESH_TOO_COARSE)
 
 
 def unexplained(summary: Summary, limits: Array) -> Array:

@@ -20,17 +20,19 @@ from jdeconv._base.columns import numbers, points
 from jdeconv._base.compilation import compiled
 from jdeconv._base.numerics import matmul
 from jdeconv._base.status import Check, Result, Status, is_traced
-from jdeconv._estimators.likelihood.bins import STRAYS, Bins, resolved, separated, unexplained
+from jdeconv._estimators.likelihood.bins import STRAYS, Bins, resolved, unexplained
 from jdeconv._estimators.likelihood.counts import Counts
 from jdeconv._estimators.likelihood.mesh import Mesh, straightened
 from jdeconv._estimators.likelihood.models import Model, fit_pair, fit_spline
-from jdeconv._estimators.likelihood.refinement import checked_mesh, judged, refined
+from jdeconv._estimators.likelihood.refinement import checked_mesh, judged, refined, separated
+from jdeconv._estimators.likelihood.rounding import unrounded
 from jdeconv._fits.density import Points
 from jdeconv._fits.likelihood_density import LikelihoodDensity
 from jdeconv._fits.log_density import Pieces
 from jdeconv._laws.noise import Noise
 from jdeconv._summary.axis import Axis
 from jdeconv._summary.fitting import data_of, fit
+from jdeconv._summary.sample import Sample
 from jdeconv._summary.summary import Summary
 
 # For each pair, the prior means and then sds of: the log of its sd over the spread of W, the log
@@ -87,16 +89,17 @@ def density(
     0.0 0.7
     """
     data = data_of(w, noise, weights)
-    estimate = functools.partial(_density, checked_mesh(mesh))
+    data = unrounded(data) if isinstance(data, Sample) else data
+    estimate = functools.partial(_density, checked_mesh(mesh), isinstance(data, Sample))
     return fit(estimate, data, _bounds(support, data.dtype), cells=cells, detail=DETAIL)
 
 
-def _density(mesh: int | None, summary: Summary, bounds: Bounds) -> LikelihoodDensity:
+def _density(mesh: int | None, rows: bool, summary: Summary, bounds: Bounds) -> LikelihoodDensity:
     def attempt(cells: int) -> tuple[Result, Any]:
         nodes, bins, check = binned(summary, bounds, cells)
         return (Result(check), False) if check.ends_the_call else fitted(nodes, bins, check, bounds)
 
-    return refined(attempt, mesh)
+    return refined(attempt, mesh, rows and not summary.grid.resolution.is_finest)
 
 
 @compiled("cells")

@@ -17,7 +17,7 @@ def standardised(responses: Responses, expected: Array) -> Array:
     """Each bin's posterior mean of the basis and then its mean of Y, over the standard error."""
     counts = responses.counts + 1e-6
     means = responses.sums / counts
-    squares = jnp.maximum(responses.squares - means * responses.sums, 0)
+    squares = _within(responses.counts, responses.sums, responses.squares)
     # A bin's variance is drawn towards the average of them all.
     variances = (squares + 10 * squares.sum() / counts.sum()) / (counts + 10) + 1e-5
     return jnp.sqrt(counts / variances)[:, None] * jnp.column_stack([expected, means])
@@ -58,6 +58,11 @@ def fits_table(observed: Array, expected: Array, bins: int) -> Array:
     return _fading(pearson / jnp.sum(expected / (expected + 2)), 0.25, 0.65)
 
 
+def is_smooth(responses: Responses) -> Array:
+    """1 unless Y is piled up at an end, as at 0, which no model of smooth noise can follow."""
+    return _fading(responses.piled, 0.1, 0.3)
+
+
 def fine_sums(summary: Summary, fine: Mesh) -> Array:
     """Σ v and Σ vY in the density's bins, which are twice as many as the curve's."""
     assert summary.response is not None
@@ -72,11 +77,16 @@ def fine_residuals(responses: Responses, sums: Array, means: Array) -> Array:
         part.reshape(-1, len(means) // 2 + 1).sum(0)
         for part in (responses.counts, responses.sums, responses.squares)
     )
-    squares = jnp.maximum(second - first**2 / (rows + 1e-6), 0)
+    squares = _within(rows, first, second)
     # A bin's own variance would hide a spike, and the common one would take uneven noise for it.
     variances = (squares / (rows + 1e-6) + squares.sum() / rows.sum()) / 2 + 1e-4
     sd = responses.sd * jnp.sqrt(jnp.repeat(variances, 2)[:-1])
     return jnp.where(sd > 0, (sums[1] - sums[0] * means) / sd, 0)
+
+
+def _within(counts: Array, sums: Array, squares: Array) -> Array:
+    """Each bin's sum of squares about its own mean."""
+    return jnp.maximum(squares - sums / (counts + 1e-6) * sums, 0)
 
 
 def _fading(statistic: Array, low: float, high: float) -> Array:

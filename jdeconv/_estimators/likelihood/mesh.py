@@ -13,7 +13,7 @@ from jax import Array
 
 from jdeconv._base.numerics import matmul, smoothstep
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._optim.roots import bisect
+from jdeconv._optim.roots import bisect, with_slope
 from jdeconv._summary.axis import Axis
 from jdeconv._summary.islands import trust_by_size
 from jdeconv._summary.summary import Summary
@@ -40,9 +40,6 @@ class Warp(Pytree):
         # The first term levels off. The second, asinh u, keeps a few cells for each far decade.
         return jnp.mean(u / root + 0.1 * sign * jnp.log(sign * u + root), -1)
 
-    def with_slope(self, x: Array) -> tuple[Array, Array]:
-        return jax.jvp(self, (x,), (jnp.ones_like(x),))
-
     def inverse(self, z: Array) -> Array:
         fixed, wanted = jax.lax.stop_gradient((self, z))
         unit = fixed.reaches.min()
@@ -50,7 +47,7 @@ class Warp(Pytree):
         x = unit * jnp.sinh(bisect(lambda t: fixed(unit * jnp.sinh(t)) < wanted, -far, far, 24))
 
         def polish(_: Array, x: Array) -> Array:
-            value, slope = self.with_slope(x)
+            value, slope = with_slope(self, x)
             return x - (value - z) / slope
 
         # Two Newton steps from a root have its derivatives up to the third.

@@ -9,7 +9,12 @@ from jax import Array
 
 from jdeconv._base.numerics import matmul
 from jdeconv._base.status import Check, Result, Status, concrete
-from jdeconv._estimators.likelihood.mesh import COARSE, FINE
+from jdeconv._estimators.likelihood.bins import Bins
+from jdeconv._estimators.likelihood.mesh import COARSE, FINE, Mesh
+from jdeconv._summary.summary import Summary
+
+#: With fewer rows, a bin's variance is unknown, and a finer spline has nothing to go on.
+FEWEST_ROWS = 200
 
 
 def checked_mesh(mesh: int | None) -> int | None:
@@ -19,10 +24,11 @@ def checked_mesh(mesh: int | None) -> int | None:
     return mesh
 
 
-def refined(attempt: Callable[[int], tuple[Result, Any]], mesh: int | None) -> Any:
+def refined(attempt: Callable[[int], tuple[Result, Any]], mesh: int | None, growing: bool) -> Any:
     """The fit on this mesh, or by default on the coarse one unless it is seen to fall short.
 
-    `attempt(cells)` gives a fit, and whether its spline is too stiff for the data.
+    `attempt(cells)` gives a fit, and whether its spline is too stiff for the data. If the
+    summary's grid is still `growing`, the finer fit may ask for a finer one.
     """
     result, stiff = attempt(mesh or COARSE)
     found = None if mesh else result.check.read()
@@ -33,7 +39,23 @@ def refined(attempt: Callable[[int], tuple[Result, Any]], mesh: int | None) -> A
     if found[0] != Status.OK or not concrete(stiff):
         return result
     finer = attempt(FINE)[0]
-    return result if concrete(finer.status) == Status.NOT_CONVERGED else finer
+    wanted = (Status.OK, Status.GRID_TOO_COARSE) if growing else (Status.OK,)
+    return finer if int(concrete(finer.status)) in wanted else result
+
+
+def separated(summary: Summary, mesh: Mesh, bins: Bins, check: Check) -> Check:
+    """Fail if the coarse mesh has rows in peaks that are narrower than its bins.
+
+    Where a bin is narrower than the error, such a peak is only ties, and says nothing about X.
+    """
+    if mesh.cells > COARSE:
+        return check
+    counts, totals = bins.counts.sum(0), summary.comb.sum(0)
+    beside = jnp.maximum(counts[:-4], counts[4:])
+    excess = counts[2:-2] - 2 * beside - 3 * jnp.sqrt(counts[2:-2])
+    sd = matmul(totals, summary.noise.sd) / totals.sum() / mesh.axis.step
+    share = jnp.sum(jax.nn.relu(excess) * (jnp.diff(mesh.edges)[1:-1] > sd)) / counts.sum()
+    return check.require(~(share > 0.005), Status.MESH_TOO_COARSE)
 
 
 def judged(check: Check, residuals: Array, joint: Array) -> tuple[Check, Array]:
@@ -52,7 +74,9 @@ def judged(check: Check, residuals: Array, joint: Array) -> tuple[Check, Array]:
     missed = (squares.sum() - bins / 2) / size
     # Detail that could not have come through the error, such as rounding, is none of X's.
     passed = jnp.sum(matmul(damped, joint) ** 2 / (joint.sum(0) + 1e-6)) / size
-    real = passed > 0.8 * missed**2
+    real = (passed > 0.8 * missed**2 / (1 + missed)) & (size > FEWEST_ROWS)
+    # Nor is the mesh at fault where the error leaves fewer features than its spline can follow.
+    real &= jnp.sum(joint**2 / (expected[:, None] + 2) / (joint.sum(0) + 1e-6)) > 8
     gross = real & (squares.sum() > 2 * bins) & (missed > 0.05)
     slight = (squares.sum() > 0.8 * bins) | (jnp.max(squares * expected / (expected + 10)) > 20)
     return check.require(~gross, Status.MESH_TOO_COARSE), real & slight & (missed > 1e-3)

@@ -26,9 +26,11 @@ from jdeconv._estimators.likelihood.counts import Counts
 from jdeconv._estimators.likelihood.density import DETAIL, binned, fitted
 from jdeconv._estimators.likelihood.mesh import Mesh
 from jdeconv._estimators.likelihood.outcome import Outcome, chance, design_of, penalty_on
-from jdeconv._estimators.likelihood.refinement import checked_mesh, judged, refined
+from jdeconv._estimators.likelihood.refinement import FEWEST_ROWS, checked_mesh, judged, refined
 from jdeconv._estimators.likelihood.responses import Responses
+from jdeconv._estimators.likelihood.rounding import unrounded
 from jdeconv._estimators.likelihood.smoothing import Penalty, basis, smooth
+from jdeconv._estimators.regression.response import given_y
 from jdeconv._fits.cubics import Cubics, between
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Points
@@ -92,7 +94,7 @@ def regression(
     >>> print(f"{jd.regression(w, y, jd.noise.Normal(sd=0.5)).predict(np.pi / 4):.1f}")
     1.0
     """
-    sample = make_sample(w, noise, weights, y)
+    sample = unrounded(make_sample(w, noise, weights, given_y(y)))
     estimate = functools.partial(_regression, checked_mesh(mesh))
     return fit(estimate, sample, sample, cells=cells, detail=DETAIL)
 
@@ -105,7 +107,7 @@ def _regression(mesh: int | None, summary: Summary, sample: Sample) -> Likelihoo
         density, _ = fitted(fine, bins, check, (None, None))
         return _fitted(density, fine, bins, *_tabulated(summary, sample, fine), sample.y_offset)
 
-    return refined(attempt, mesh)
+    return refined(attempt, mesh, not summary.grid.resolution.is_finest)
 
 
 @compiled()
@@ -131,8 +133,7 @@ def _fitted(
     fitted_means = matmul(joint, cubics(fine.nodes)) / (joint.sum(1) + 1e-6)
     check = density.check.require(sound, Status.NOT_CONVERGED)
     check, missed = judged(check, means.fine_residuals(responses, sums, fitted_means), joint)
-    # With few rows to a bin, their variance is unknown, and a finer spline has nothing to go on.
-    stiff = (stiff | missed) & (responses.counts.sum() > 3 * mesh.bins)
+    stiff = missed | (stiff & (responses.counts.sum() > FEWEST_ROWS))
     y_range = responses.mean + responses.sd * responses.ends
     return LikelihoodCurve(check, density, cubics, y_range, y_offset), stiff
 
@@ -155,7 +156,7 @@ def _curve(mesh: Mesh, responses: Responses, masses: Array) -> tuple[Array, Arra
     moments = means.moment_fit(data, penalty.rows[:, :size])
     plain = matmul(spline, moments)
     trust = means.fits_table(responses.table, table.expected(predictors), mesh.bins)
-    trust *= means.fits_means(data, found.coefficients[:size], moments)
+    trust *= means.fits_means(data, found.coefficients[:size], moments) * means.is_smooth(responses)
     doubt = (1 - trust) * (1 - responses.binary)
     g = jnp.where(doubt < 1, predictors[0], 0)
     low, high = responses.ends

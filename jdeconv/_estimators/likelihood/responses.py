@@ -1,6 +1,6 @@
 """The rows of a regression, as a table of W against Y."""
 
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jdeconv._base.pytree import Pytree
 from jdeconv._base.splines import add_stencils
 from jdeconv._estimators.likelihood.bins import expectations, fold_ends, membership, spread, taps
 from jdeconv._estimators.likelihood.mesh import Mesh
+from jdeconv._estimators.regression.response import column_y
 from jdeconv._summary.sample import Rows, Sample
 from jdeconv._summary.summary import Summary
 
@@ -31,6 +32,8 @@ class Responses(Pytree):
     #: The lowest Y and the highest, and 1 if there is no other value.
     ends: Array
     binary: Array
+    #: The share of the rows, beyond two, that have one of those values.
+    piled: Array
     #: Counts of shape (groups × bins, levels), the Y of each level, and the shares of the ends.
     table: Array
     levels: Array
@@ -52,11 +55,11 @@ class Responses(Pytree):
 
         def cleared(rows: Rows) -> Rows:
             rows = rows.keep(rows.present)
-            y = jnp.where(rows.weights > 0, (_y(rows) - low) / span, 0)
+            y = jnp.where(rows.weights > 0, (column_y(rows) - low) / span, 0)
             return rows.replace(weights=rows.weights / heaviest, y=y)
 
         def total(measure: Any) -> Array:
-            return sample.fold(lambda r: matmul(measure(_y(cleared(r))), cleared(r).weights))
+            return sample.fold(lambda r: matmul(measure(column_y(cleared(r))), cleared(r).weights))
 
         weight, first, inner = total(lambda y: jnp.stack([jnp.ones_like(y), y, (y > 0) & (y < 1)]))
         mean = first / weight
@@ -70,7 +73,10 @@ class Responses(Pytree):
 
         def visit(rows: Rows) -> tuple[Array, Array]:
             rows = cleared(rows)
-            y, position = (_y(rows) - mean) / sd, mesh.position(mesh.axis.place(rows.unbiased))
+            y, position = (
+                (column_y(rows) - mean) / sd,
+                mesh.position(mesh.axis.place(rows.unbiased)),
+            )
             member = rows.weights[:, None] * membership(jnp.atleast_1d(rows.noise.sd), mesh)
             powers = jnp.concatenate([member * y[:, None] ** k for k in range(3)], 1)
             return _table(position, level_of(y), member, mesh.bins), spread(
@@ -86,6 +92,7 @@ class Responses(Pytree):
             (high - low) * sd,
             ends,
             (inner == 0).astype(dtype),
+            1 - inner / weight - 2 / size,
             table,
             bottom + rise * np.arange(-2, _LEVELS - 2, dtype=dtype),
             spread(level_of(ends), jnp.eye(2, dtype=dtype), _LEVELS),
@@ -113,12 +120,8 @@ def _extremes(sample: Sample) -> tuple[Array, Array, Array]:
     """The largest weight, and the lowest and highest Y."""
 
     def visit(rows: Rows) -> Array:
-        columns = jnp.stack([rows.weights, -_y(rows), _y(rows)])
+        columns = jnp.stack([rows.weights, -column_y(rows), column_y(rows)])
         return jnp.max(jnp.where(rows.present, columns, -jnp.inf), 1)
 
     heaviest, low, high = sample.fold(visit, jnp.maximum, jnp.full(3, -jnp.inf, sample.dtype))
     return jax.lax.stop_gradient(heaviest), -low, high
-
-
-def _y(rows: Rows) -> Array:
-    return cast(Array, rows.y)

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.compilation import compiled
-from jdeconv._base.status import Status
 from jdeconv._estimators.bandwidths import Penalized
 from jdeconv._estimators.kde import linear_estimate
 from jdeconv._estimators.regression.local_polynomial import Smoother
@@ -92,7 +91,7 @@ def _regression(
         )
         check, cutoffs = tuned.check.first(), 1 / tuned.bandwidth
     else:
-        check = check.require((cutoff > 0) & (cutoff < jnp.inf), Status.BAD_SMOOTHING, cutoff)
+        check = check.require_positive(cutoff)
         cutoffs = jnp.stack([cutoff, cutoff])
     h = 1 / (cutoffs * rows.step)
     moments = jax.vmap(linear_estimate, (0, None, 0))(pair(centred), kernel, h)

@@ -14,11 +14,16 @@ from jdeconv._summary.sample import Rows, Sample, make_sample
 from jdeconv._summary.summary import Summary
 
 
-def paired_sample(w: Any, y: Any, noise: Noise, weights: Any) -> Sample:
-    """The rows, with y near 0, so that float32 sums of it lose nothing to its offset."""
+def given_y(y: Any) -> Any:
+    """y, which a sample would otherwise take to be absent if it were None."""
     if y is None:
         raise TypeError("y must hold real numbers, but got None.")
-    sample = make_sample(w, noise, weights, y)
+    return y
+
+
+def paired_sample(w: Any, y: Any, noise: Noise, weights: Any) -> Sample:
+    """The rows, with y near 0, so that float32 sums of it lose nothing to its offset."""
+    sample = make_sample(w, noise, weights, given_y(y))
     y, y_offset = _recentred(sample)
     return sample.replace(y=y, y_offset=y_offset)
 

@@ -11,7 +11,7 @@ from jax import Array
 from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import isolated
 from jdeconv._base.numerics import is_double, matmul
-from jdeconv._base.status import Check, Result, Status, concrete, is_traced
+from jdeconv._base.status import Check, Result, Status, concrete
 from jdeconv._estimators.kde import kde
 from jdeconv._estimators.smoothing import smoothing_option
 from jdeconv._estimators.weighted.fourier import Bins, LatticeProblem
@@ -84,8 +84,7 @@ def estimate(w: Any, noise: Any, weights: Any, options: Options, cells: int | No
                 "or take logarithms of w."
             )
     result = isolated(functools.partial(_solved, side=side), table, options)
-    if not is_traced(table, options):
-        result.check.raise_if_failed()
+    result.check.raise_if_failed(table, options)
     return unpadded(result, len(w))
 
 

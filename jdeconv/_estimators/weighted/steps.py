@@ -43,7 +43,7 @@ def optimum(whole: Problem, folds: Problem | None, options: Options) -> tuple[Ar
     check, ridge = whole.check, options.ridge
     if folds is None:
         scaled = ridge * whole.unit
-        check = check.require((ridge > 0) & (ridge < jnp.inf), Status.BAD_SMOOTHING, ridge)
+        check = check.require_positive(ridge)
     else:
         # In the data's units, a ridge in six dimensions could overflow.
         tuned = minimise(cross_validation(folds.replace(unit=jnp.ones_like(folds.unit))))

@@ -11,7 +11,7 @@ from jax import Array
 from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import gate
 from jdeconv._base.numerics import matmul, power_of_two
-from jdeconv._base.status import Check, Result, Status, concrete, is_traced
+from jdeconv._base.status import Check, Result, Status, concrete
 from jdeconv._estimators.weighted.sheather_jones import first_cells, sheather_jones
 from jdeconv._laws.families import Exact, Normal
 from jdeconv._laws.kernels import Gaussian
@@ -53,8 +53,7 @@ def make_table(w: Any, noise: Any, weights: Any) -> Table:
     # The cost grows with the square of the rows, so less padding is kept than for one variable.
     step = max(64, power_of_two(count) // 8)
     table = _checked(columns, noise.cov.astype(columns[0].dtype), -(-count // step) * step)
-    if not is_traced(table):
-        table.check.raise_if_failed()
+    table.check.raise_if_failed(table)
     return table
 
 

@@ -10,7 +10,7 @@ from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._base.numerics import is_double
-from jdeconv._base.status import Check, Result, Status
+from jdeconv._base.status import Check, Result
 from jdeconv._estimators.smoothing import Selector, smoothing_option
 from jdeconv._estimators.weighted.fourier import Bins, LatticeProblem
 from jdeconv._estimators.weighted.ridge import FOLDS, assign_folds, cross_validation
@@ -74,7 +74,7 @@ def _bandwidth(summary: Summary, sample: Sample, h: Any) -> tuple[Array, Check]:
     if isinstance(h, Selector):
         h, spread, resolved = sheather_jones(summary, sample)
         check = spread.then(resolved)
-    check = check.require((h > 0) & (h < jnp.inf), Status.BAD_SMOOTHING, h)
+    check = check.require_positive(h)
     width = h / grid.axis.step
     # Four nodes to a bandwidth are as many as the summary itself would need for this band.
     band = Gaussian.support / width * _pitch(summary, width) / grid.resolution.refine
