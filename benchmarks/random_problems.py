@@ -62,7 +62,7 @@ def problem(seed: int, berkson: bool = False) -> Problem:
     x, w = (start + u, start) if berkson else (start, start + u)
     y = RESPONSES[response](rng, x) * 10 ** rng.uniform(-6, 6)
     if ties:
-        step = w.std() * rng.uniform(0.05, 0.5)
+        step = w.std() * rng.uniform(0.05, 1.0)
         w = np.round(w / step) * step
     weights = rng.exponential(size=n) * (rng.random(n) < 0.9) if weighted else np.ones(n)
     ordinary = not outlier and weights.sum() ** 2 > 30 * np.sum(weights**2)
@@ -98,6 +98,10 @@ def verdict(name: str, case: Problem) -> str:
     below, above = (np.asarray(fit.cdf(quantiles + side * slack)) for side in (-1, 1))
     if pdf.min() < 0 or np.any(below > P + 1e-3) or np.any(above < P - 1e-3):
         return "IMPROPER"
+    # No shape here has over two modes, so its rises and falls add up to at most four peaks.
+    dense = np.asarray(fit.pdf(np.linspace(x[0], x[-1], 400)))
+    if case.ordinary and np.abs(np.diff(dense)).sum() > 6 * dense.max():
+        return "SPIKY"
     return "FAR OFF" if case.ordinary and np.abs(fit.cdf(x) - P).max() > 0.5 else "proper"
 
 

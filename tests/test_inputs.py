@@ -126,6 +126,12 @@ def ties(name):
         assert "ties" in str(error)
 
 
+@kind([name for name in NAMES if "berkson" not in name])
+def rounding_far_coarser_than_the_error(name):
+    rounded = at(name, w=np.round(W), noise=jd.noise.Normal(sd=0.2))
+    assert gap(rounded, truth(name, X)) < 0.3
+
+
 @kind()
 def nothing_to_estimate(name):
     refuses(name, "empty", w=[], y=[])

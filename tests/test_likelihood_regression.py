@@ -127,7 +127,11 @@ def test_derivatives_of_the_curve_and_its_density(x64):
 def test_a_y_that_is_often_zero():
     latent = stats.norm(0.3 + AT, 0.5)
     truth = (0.3 + AT) * latent.sf(0) + 0.25 * latent.pdf(0)
-    assert distance(jd.regression(W, np.maximum(X + 0.3 + 0.5 * E, 0), NOISE), truth) < 0.05
+    curves = [
+        jd.regression(x + 0.5 * u, np.maximum(x + 0.3 + 0.5 * e, 0), NOISE)
+        for x, u, e in np.random.default_rng(1).normal(size=(16, 3, 1000))
+    ]
+    assert np.mean([distance(curve, truth) for curve in curves]) < 0.045
 
 
 def test_coarse_rounding_counts_as_error():

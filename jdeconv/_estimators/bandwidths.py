@@ -13,6 +13,8 @@ from jax import Array
 from jdeconv._base.numerics import squared
 from jdeconv._base.status import Check
 from jdeconv._estimators.pilots import (
+    above_rounding,
+    echo,
     error_free,
     integrated_variance,
     normal_roughness,
@@ -80,8 +82,9 @@ class PlugIn(DensityCriterion):
     @classmethod
     def of(cls, summary: Summary, kernel: Kernel) -> Self:
         spectrum, scale = Spectrum.of(summary), spread(summary)
-        check, _, log_roughness = pilots(spectrum, kernel, scale)
-        return cls._around(check, spectrum, kernel, scale, log_roughness)
+        least = above_rounding(spectrum, kernel, scale)
+        check, _, log_roughness = pilots(spectrum, kernel, scale, least)
+        return cls._around(check, spectrum, kernel, scale, log_roughness, least)
 
     def checked(self, h: Array) -> Check:
         # The formula no longer looks at the data, so the grid sets no limit.
@@ -90,11 +93,17 @@ class PlugIn(DensityCriterion):
 
     @classmethod
     def _around(
-        cls, check: Check, spectrum: Spectrum, kernel: Kernel, scale: Spread, log_roughness: Array
+        cls,
+        check: Check,
+        spectrum: Spectrum,
+        kernel: Kernel,
+        scale: Spread,
+        log_roughness: Array,
+        least: Array,
     ) -> Self:
         h = error_free(spectrum, kernel, log_roughness)
         high = 2 * h + kernel.support**0.5 * 2 * scale.noise
-        low = steady(spectrum, kernel, scale, 0.8 * h)
+        low = steady(spectrum, kernel, scale, jnp.maximum(0.8 * h, least))
         return cls._between(check, spectrum, kernel, low, high, log_roughness)
 
 
@@ -103,9 +112,9 @@ class NormalReference(PlugIn):
 
     @classmethod
     def of(cls, summary: Summary, kernel: Kernel) -> Self:
-        scale = spread(summary)
-        log_roughness = normal_roughness(2, scale.x)
-        return cls._around(scale.check, Spectrum.of(summary), kernel, scale, log_roughness)
+        spectrum, scale = Spectrum.of(summary), spread(summary)
+        log_roughness, least = normal_roughness(2, scale.x), above_rounding(spectrum, kernel, scale)
+        return cls._around(scale.check, spectrum, kernel, scale, log_roughness, least)
 
 
 class Contrast(DensityCriterion):
@@ -173,8 +182,9 @@ class Bootstrap(DensityCriterion):
     @classmethod
     def of(cls, summary: Summary, kernel: Kernel) -> Self:
         spectrum, scale = Spectrum.of(summary), spread(summary)
-        check, pilot, _ = pilots(spectrum, kernel, scale)
-        low = steady(spectrum, kernel, scale, pilot / 16)
+        least = above_rounding(spectrum, kernel, scale)
+        check, pilot, _ = pilots(spectrum, kernel, scale, least)
+        low = steady(spectrum, kernel, scale, jnp.maximum(pilot / 16, least))
         return cls._between(check, spectrum, kernel, low, 16 * pilot, pilot)
 
     checked = PlugIn.checked
@@ -195,14 +205,8 @@ class Penalized(Contrast):
     def of(cls, summary: Summary, kernel: Kernel) -> Self:
         spectrum, scale = Spectrum.of(summary), spread(summary)
         h = typical(spectrum, kernel, scale)
-        # No characteristic function exceeds 1. Where ψ clearly does, it shows the period of
-        # rounded data, and only frequencies up to half of that are real.
-        t = jnp.minimum(30 / h, spectrum.grid.resolution.top) * jnp.linspace(
-            0, 1, 256, dtype=h.dtype
-        )
-        impossible = jnp.abs(spectrum.deconvolved(t)) > 1 + 5 * jnp.sqrt(spectrum.variance(t))
-        period = jax.lax.stop_gradient(jnp.min(jnp.where(impossible, t, jnp.inf)))
-        low = jnp.maximum(h / 30, 2 / period)
+        # Only frequencies up to half of the period of rounded data are real.
+        low = jnp.maximum(h / 30, 2 / echo(spectrum, scale, 30 / h, 256))
         return cls._between(scale.check, spectrum, kernel, low, 12 * h, None).on(spectrum)
 
 

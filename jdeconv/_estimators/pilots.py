@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jdeconv._base.numerics import gauss_legendre, matmul, squared
@@ -51,9 +52,31 @@ def _energy(kernel: Kernel, dtype: Any) -> Array:
     return (weights * kernel.profile(kernel.support * u) ** 2).sum() * kernel.support / math.pi
 
 
-def pilots(spectrum: Spectrum, kernel: Kernel, scale: Spread) -> tuple[Check, Array, Array]:
-    """The second pilot bandwidth, and log θ₂ as estimated with it."""
-    floor = jnp.log(jnp.maximum(spectrum.smallest_bandwidth(kernel), 1e-3))
+def echo(spectrum: Spectrum, scale: Spread, top: Array, points: int = 48) -> Array:
+    """The lowest frequency up to `top` at which rounding shows, or else ∞.
+
+    The spectrum of rounded data returns to 1. That makes ψ exceed 1, which no characteristic
+    function does. With little error it is no surprise in ψ, but is one so far beyond the bulk's.
+    """
+    spectrum, sd, top = jax.lax.stop_gradient((spectrum, scale.w, top))
+    t = jnp.minimum(top, spectrum.grid.resolution.top) * np.linspace(0, 1, points, dtype=top.dtype)
+    size, error = jnp.abs(spectrum.deconvolved(t)), jnp.sqrt(spectrum.variance(t))
+    returned = (size > 0.8 * error * jnp.sqrt(spectrum.effective_size)) & (t * sd > 4)
+    shows = (size > 1 + 5 * error) | (returned & (size > 5 * error))
+    return jnp.min(jnp.where(shows, t, jnp.inf))
+
+
+def above_rounding(spectrum: Spectrum, kernel: Kernel, scale: Spread) -> Array:
+    """The smallest bandwidth that smooths over the rounding of W, or 0."""
+    width = math.sqrt(second_moment(kernel))
+    return 2.8 / (width * echo(spectrum, scale, 7 / (width * typical(spectrum, kernel, scale))))
+
+
+def pilots(
+    spectrum: Spectrum, kernel: Kernel, scale: Spread, least: Array
+) -> tuple[Check, Array, Array]:
+    """The second pilot bandwidth, which is at `least` so wide, and log θ₂ as estimated with it."""
+    floor = jnp.log(jnp.maximum(spectrum.smallest_bandwidth(kernel), jnp.maximum(least, 1e-3)))
     log_moment = math.log(second_moment(kernel))
 
     def stage(state: tuple[Array, Array], r: Array) -> tuple[tuple[Array, Array], Array]:

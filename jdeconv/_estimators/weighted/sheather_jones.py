@@ -15,6 +15,7 @@ from jax import Array
 
 from jdeconv._base.numerics import is_double, squared
 from jdeconv._base.status import Check
+from jdeconv._estimators.pilots import above_rounding
 from jdeconv._estimators.spread import spread
 from jdeconv._laws.kernels import Gaussian
 from jdeconv._summary.sample import CHUNK, Sample
@@ -66,6 +67,7 @@ def sheather_jones(summary: Summary, sample: Sample) -> tuple[Array, Check, Chec
     b = 1.23 * scale * n ** (-1 / 9)
     g = b * (2.394 / (n * roughness(3, b))) ** (1 / 7)
     h = g * (2 * math.sqrt(math.pi) * n * roughness(2, g)) ** (-1 / 5)
+    h = jnp.maximum(h, above_rounding(Spectrum.of(summary), Gaussian(), sd))
     resolved = resolves(Check.passed(), summary.grid, Gaussian(), end / jnp.minimum(b, g))
     return h * spectrum.step, sd.check, resolved
 
