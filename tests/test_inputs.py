@@ -130,6 +130,8 @@ def ties(name):
 def rounding_far_coarser_than_the_error(name):
     rounded = at(name, w=np.round(W), noise=jd.noise.Normal(sd=0.2))
     assert gap(rounded, truth(name, X)) < 0.3
+    if name == "kde":
+        assert gap(at(name, w=np.r_[1e6, np.round(W[1:])]), truth(name, X)) < 0.3
 
 
 @kind()

@@ -60,10 +60,10 @@ def echo(spectrum: Spectrum, scale: Spread, top: Array, points: int = 48) -> Arr
     """
     spectrum, sd, top = jax.lax.stop_gradient((spectrum, scale.w, top))
     t = jnp.minimum(top, spectrum.grid.resolution.top) * np.linspace(0, 1, points, dtype=top.dtype)
-    size, error = jnp.abs(spectrum.deconvolved(t)), jnp.sqrt(spectrum.variance(t))
-    returned = (size > 0.8 * error * jnp.sqrt(spectrum.effective_size)) & (t * sd > 4)
-    shows = (size > 1 + 5 * error) | (returned & (size > 5 * error))
-    return jnp.min(jnp.where(shows, t, jnp.inf))
+    impossible = jnp.abs(spectrum.deconvolved(t)) > 1 + 5 * jnp.sqrt(spectrum.variance(t))
+    high = jnp.maximum(0.8, 5 * jax.lax.rsqrt(spectrum.effective_size))
+    returned = (jnp.abs(spectrum.observed(t).sum(-1)) > high) & (t * sd > 4)
+    return jnp.min(jnp.where(impossible | returned, t, jnp.inf))
 
 
 def above_rounding(spectrum: Spectrum, kernel: Kernel, scale: Spread) -> Array:

@@ -8,6 +8,7 @@ from jax import Array
 
 from jdeconv._base.numerics import smoothstep, squared
 from jdeconv._base.status import Result, Status
+from jdeconv._laws.noise import Noise
 from jdeconv._optim.roots import falling_root
 from jdeconv._summary.islands import trust_by_size
 from jdeconv._summary.summary import Summary
@@ -54,7 +55,8 @@ def spread(summary: Summary) -> Spread:
 
     # W cannot be sharper than its error. If it seems so, the cause is ties, which say nothing.
     finest = 0.6 * summary.grid.resolution.refine
-    bulk, found = _bulk_scale(comb, blur, size, sd_w, jnp.maximum(0.8 * _BLUR * sd_noise, finest))
+    floor, error = jnp.maximum(0.8 * _BLUR * sd_noise, finest), summary.noise.replace(sd=sd_noise)
+    bulk, found = _bulk_scale(comb, blur, size, sd_w, floor, jax.lax.stop_gradient(error))
     resolved = found | (0.8 * _BLUR * sd_noise >= finest)
     check = check.require(resolved, Status.GRID_TOO_COARSE, jnp.inf)
     # Among a few rows the bulk may not show. With its gaps shortened, the grid still bounds it.
@@ -74,14 +76,19 @@ def spread(summary: Summary) -> Spread:
 
 
 def _bulk_scale(
-    comb: Array, comb_blur: float, rows: Array, sd: Array, finest: Array
+    comb: Array, comb_blur: float, rows: Array, sd: Array, finest: Array, error: Noise
 ) -> tuple[Array, Array]:
     """The sd of the normal density with the same ∫ f² as W, and whether the comb resolves it."""
     size = len(comb)
     power = squared(jnp.fft.rfft(comb, 2 * size)[1 : size // 2 + 1])
     t = jnp.arange(1, size // 2 + 1, dtype=comb.dtype) * (math.pi / size)
     # Without each row's pairing with itself, a few rows do not look like a few clusters.
-    power = (rows * power - jnp.exp(-comb_blur * t**2)) / (rows - 1)
+    own = jnp.exp(-comb_blur * t**2)
+    power = (rows * power - own) / (rows - 1)
+    # Power that could not have come through the error shows rounding, and so do all later peaks.
+    rounded = jnp.any(power > own * (2 * squared(error.cf(t)) + 0.3 + 12 / rows))
+    peak = power > 0.1 * own
+    power = jnp.where(rounded & peak & (jnp.arange(len(t)) > jnp.argmin(peak)), 0, power)
 
     def residual(log_blur: Array) -> Array:
         damping = jnp.exp(jnp.minimum(comb_blur - jnp.exp(2 * log_blur), 0) * t**2)

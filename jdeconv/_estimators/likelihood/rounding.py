@@ -10,12 +10,12 @@ and by step² / 12 for the rounding.
 """
 
 import math
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtri
 
 from jdeconv._base.status import concrete
 from jdeconv._summary.sample import CHUNK, Rows, Sample
@@ -36,7 +36,7 @@ def unrounded(sample: Sample) -> Sample:
 def _lattice(sample: Sample) -> tuple[Array, Array]:
     """The step of a lattice that shows, or else 0, and G."""
 
-    def visit(rows: Rows) -> Array:
+    def visit(rows: Rows) -> tuple[Array, Array]:
         every = -(-len(rows.w) // _LOOK)
         present, sd = rows.present[::every], jnp.broadcast_to(rows.noise.sd, rows.w.shape)[::every]
         gaps = jnp.diff(jnp.sort(jnp.where(present, rows.w[::every], jnp.nan)))
@@ -46,20 +46,23 @@ def _lattice(sample: Sample) -> tuple[Array, Array]:
         lattice = (steps > 2) & (2 * steps > apart) & (4 * ties > apart)
         passed = jnp.mean(jnp.abs(rows.noise.replace(sd=sd).cf(2 * math.pi / step)), where=present)
         # A chunk with hardly any distinct values has no say.
-        return jnp.where(apart < 3, jnp.inf, jnp.stack([lattice * step, passed]))
+        found = jnp.where(apart < 3, jnp.inf, jnp.stack([lattice * step, passed]))
+        return found, rows.present.sum(dtype=jnp.int32)
 
-    fixed = jax.lax.stop_gradient(sample)
-    step, passed = fixed.fold(visit, jnp.minimum, jnp.full(2, jnp.inf, sample.dtype), 8 * CHUNK)
-    gain = passed * fixed.fold(lambda rows: rows.present.sum(dtype=sample.dtype))
+    start = jnp.full(2, jnp.inf, sample.dtype), jnp.int32(0)
+    (step, passed), count = jax.lax.stop_gradient(sample).fold(
+        visit, lambda a, b: (jnp.minimum(a[0], b[0]), a[1] + b[1]), start, 8 * CHUNK
+    )
+    gain = passed * count
     shows = (step < jnp.inf) & (gain > _LEAST_GAIN)
     return jnp.where(shows, step, 0), jnp.where(shows, gain, 1)
 
 
 @jax.jit
 def _blurred(sample: Sample, step: Array, gain: Array) -> Sample:
-    # Multiples of the golden ratio are spread more evenly than random draws.
-    turns = jnp.arange(1, len(sample.w) + 1, dtype=jnp.uint32) * np.uint32(2654435769)
-    draws = ndtri(((turns >> 10).astype(step.dtype) + 0.5) / 2.0**22)
+    # Normal quantiles in the order of the golden ratio are spread more evenly than random draws.
+    shares = (np.arange(1, 4182) * 2584 % 4181 + 0.5) / 4181
+    draws = jnp.resize(np.array([*map(NormalDist().inv_cdf, shares)], step.dtype), len(sample.w))
     sd, added = sample.noise.sd, jnp.log(gain) / 23
     widens = (step > 0) & (sd >= 0) & (sd < jnp.inf)
     wider = jnp.sqrt(jnp.where(widens, sd, 1) ** 2 + step**2 * (added + 1 / 12))
