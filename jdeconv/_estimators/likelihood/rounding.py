@@ -62,7 +62,7 @@ def _lattice(sample: Sample) -> tuple[Array, Array]:
 def _blurred(sample: Sample, step: Array, gain: Array) -> Sample:
     # Normal quantiles in the order of the golden ratio are spread more evenly than random draws.
     shares = (np.arange(1, 4182) * 2584 % 4181 + 0.5) / 4181
-    draws = jnp.resize(np.array([*map(NormalDist().inv_cdf, shares)], step.dtype), len(sample.w))
+    draws = jnp.resize(np.array([*map(NormalDist().inv_cdf, shares)], step.dtype), sample.w.shape)
     sd, added = sample.noise.sd, jnp.log(gain) / 23
     widens = (step > 0) & (sd >= 0) & (sd < jnp.inf)
     wider = jnp.sqrt(jnp.where(widens, sd, 1) ** 2 + step**2 * (added + 1 / 12))
