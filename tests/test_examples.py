@@ -15,7 +15,7 @@ matplotlib.use("agg")
 
 
 def run(blocks, path, optimise):
-    if path.stem in ("README", "density", "larger-model"):
+    if path.stem in ("density", "larger-model"):
         optimise()
     pyplot.close("all")
     names = {"__name__": "example"}

@@ -69,7 +69,7 @@ def echo(spectrum: Spectrum, scale: Spread, top: Array, points: int = 48) -> Arr
 def above_rounding(spectrum: Spectrum, kernel: Kernel, scale: Spread) -> Array:
     """The smallest bandwidth that smooths over the rounding of W, or 0."""
     width = math.sqrt(second_moment(kernel))
-    return 2.8 / (width * echo(spectrum, scale, 7 / (width * typical(spectrum, kernel, scale))))
+    return 2.5 / (width * echo(spectrum, scale, 7 / (width * typical(spectrum, kernel, scale))))
 
 
 def pilots(
