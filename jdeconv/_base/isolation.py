@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jdeconv._base.status import Result, is_traced
+from jdeconv._base.status import Result, concrete, is_traced
 
 R = TypeVar("R", bound=Result)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,7 +30,8 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
     """Call `compute`. If its result fails, no derivative reaches the arguments.
 
     A masked NaN still turns a cotangent of 0 into NaN. Failure is known only at the end, so the
-    derivative rule linearises `compute` first, and then gates the tangents.
+    derivative rule linearises `compute` first, and then gates the tangents. A fit that is known to
+    be sound needs no gate.
     """
     if not is_traced(arguments):
         return compute(*arguments)
@@ -41,13 +42,17 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
 
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[R, R]:
         moving = {i: t for i, t in enumerate(tangents) if _moves(t)}
+        ok = flat(*jax.lax.stop_gradient(primals)).ok
         # This gate is for higher derivatives. From a first one, XLA drops it and its run.
-        primals = gate(flat(*jax.lax.stop_gradient(primals)).ok, primals)
+        primals = primals if (sound := concrete(ok)) else gate(ok, primals)
 
         def moved(values: dict[int, Any]) -> R:
             return flat(*(values.get(i, primal) for i, primal in enumerate(primals)))
 
-        result, linear = jax.linearize(moved, {i: primals[i] for i in moving})
+        start = {i: primals[i] for i in moving}
+        if sound:
+            return jax.jvp(moved, (start,), (moving,))
+        result, linear = jax.linearize(moved, start)
         return result, linear({i: jnp.where(result.ok, t, 0) for i, t in moving.items()})
 
     guarded = jax.custom_jvp(flat)
