@@ -100,7 +100,8 @@ def verdict(name: str, case: Problem) -> str:
         return "IMPROPER"
     # No shape here has over two modes, so its rises and falls add up to at most four peaks.
     dense = np.asarray(fit.pdf(np.linspace(x[0], x[-1], 400)))
-    if case.ordinary and np.abs(np.diff(dense)).sum() > 6 * dense.max():
+    # In the Berkson model, tied W with small errors do make spikes.
+    if case.ordinary and "berkson" not in name and np.abs(np.diff(dense)).sum() > 6 * dense.max():
         return "SPIKY"
     return "FAR OFF" if case.ordinary and np.abs(fit.cdf(x) - P).max() > 0.5 else "proper"
 
