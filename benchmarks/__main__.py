@@ -19,8 +19,8 @@ def main() -> None:
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}\n")
     print("| Job | n | First call | Warm, per fit | Peer | Its time | Ratio | Target |")
     print("|---" * 8 + "|")
-    for file in sorted(Path(__file__).parent.glob("jobs_*.py")):
-        for job in importlib.import_module(f"benchmarks.{file.stem}").JOBS:
+    for file in sorted(Path(__file__).parent.glob("*/jobs_*.py")):
+        for job in importlib.import_module(f"benchmarks.{file.parent.name}.{file.stem}").JOBS:
             kind = "compared" if job.peer else "others"
             if options.only not in job.title or options.jobs not in (None, kind):
                 continue

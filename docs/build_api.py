@@ -7,12 +7,12 @@ from typing import Any
 
 import jdeconv as jd
 from jdeconv._base.status import Result
-from jdeconv._estimators.weighted.multivariate import WeightedMixture
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Density
-from jdeconv._fits.likelihood_density import LikelihoodDensity
-from jdeconv._fits.linear_density import LinearDensity
-from jdeconv._fits.posterior import Posterior
+from jdeconv._fourier.linear_density import LinearDensity
+from jdeconv._fourier.weighted.multivariate import WeightedMixture
+from jdeconv._likelihood.fit import LikelihoodDensity
+from jdeconv._likelihood.posterior import Posterior
 from jdeconv._optim.tune import Tuned
 from jdeconv._summary.merging import RunningSummary
 from jdeconv._workflow.intervals import Interval

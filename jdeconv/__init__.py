@@ -2,13 +2,8 @@
 
 from jdeconv import berkson, criteria, kernels, noise
 from jdeconv._base.status import Status
-from jdeconv._estimators.kde import kde
-from jdeconv._estimators.likelihood.density import density
-from jdeconv._estimators.likelihood.regression import regression
-from jdeconv._estimators.minimum_contrast import minimum_contrast
-from jdeconv._estimators.regression.kernel import kernel_regression
-from jdeconv._estimators.regression.minimum_contrast import minimum_contrast_regression
-from jdeconv._estimators.weighted.estimator import weighted_kde
+from jdeconv._likelihood.density import density
+from jdeconv._likelihood.regression import regression
 from jdeconv._optim.tune import tune
 from jdeconv._summary.merging import summarize
 from jdeconv._workflow.frozen import frozen
@@ -16,6 +11,13 @@ from jdeconv._workflow.groups import by_group
 from jdeconv._workflow.intervals import interval
 from jdeconv._workflow.plots import plot
 from jdeconv._workflow.scales import back_transform
+from jdeconv._workflow.stand_in import (
+    kde,
+    kernel_regression,
+    minimum_contrast,
+    minimum_contrast_regression,
+    weighted_kde,
+)
 from jdeconv._workflow.to_numpyro import to_numpyro
 
 __all__ = [

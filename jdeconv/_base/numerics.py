@@ -21,7 +21,7 @@ def matmul(a: Any, b: Any) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def settled(x: Array) -> Array:
+def computed_once(x: Array) -> Array:
     """The same finite values, computed once.
 
     On a CPU, XLA redoes cheap arithmetic for each use of its result, but never a division.
@@ -30,7 +30,7 @@ def settled(x: Array) -> Array:
 
 
 @jax.custom_jvp
-def mended(computed: Array, corrected: Array) -> Array:
+def without_rounding(computed: Array, corrected: Array) -> Array:
     """A value with its rounding error corrected, and its derivatives as they were.
 
     Second derivatives inside `scan` can follow `corrected`, so it must not stop gradients.
@@ -38,7 +38,7 @@ def mended(computed: Array, corrected: Array) -> Array:
     return corrected
 
 
-mended.defjvp(lambda primals, tangents: (mended(*primals), tangents[0]))
+without_rounding.defjvp(lambda primals, tangents: (without_rounding(*primals), tangents[0]))
 
 
 def squared(z: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import Polynomial
 
-from jdeconv._base.numerics import horner, settled
+from jdeconv._base.numerics import computed_once, horner
 
 
 @functools.cache
@@ -33,7 +33,7 @@ def lagrange_pieces(taps: int, dtype: Any) -> np.ndarray:
 
 def stencil(pieces: np.ndarray, u: Array) -> Array:
     """The weights of all taps at offsets `u`, along a new last axis."""
-    return horner(pieces, settled(u)[..., None])
+    return horner(pieces, computed_once(u)[..., None])
 
 
 def bspline_transform(t: Array, order: int) -> Array:

@@ -38,6 +38,8 @@ class Status(enum.IntEnum):
     INFINITE_MEAN = 19
     REFITS_FAILED = 20
     MESH_TOO_COARSE = 21
+    IMPOSSIBLE = 22
+    BAD_COUNTS = 23
 
 
 _DROP = "Drop those rows, or give them weight 0."
@@ -88,6 +90,10 @@ _MESSAGES = {
     "`mesh`. With bias_rate=None, a classical estimator is refitted alone.",
     Status.MESH_TOO_COARSE: "The data have clusters, ties or waves that are narrower than the mesh "
     "can follow. Pass mesh=512, which a plain call does by itself.",
+    Status.IMPOSSIBLE: "w has {0:.0f} impossible values: a negative or fractional count, more "
+    "successes than trials, a row outside its truncation, or one that no X can give. " + _DROP,
+    Status.BAD_COUNTS: "counts has {0:.0f} values that are not whole numbers of 0 or more. "
+    "Pass sampling weights as `weights`.",
 }
 
 

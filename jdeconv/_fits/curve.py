@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.columns import points
+from jdeconv._base.containers import points
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.status import Result
 from jdeconv._fits.density import Points

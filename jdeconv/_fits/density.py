@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.columns import numbers, points
+from jdeconv._base.containers import numbers, points
 from jdeconv._base.isolation import evaluated
-from jdeconv._base.numerics import is_double, lookup, mended
+from jdeconv._base.numerics import is_double, lookup, without_rounding
+from jdeconv._base.roots import bisect, implicit_root
 from jdeconv._base.status import Result, is_traced
 from jdeconv._fits.positive_part import Cells, above
 from jdeconv._fits.spline import Spline
-from jdeconv._optim.roots import bisect, implicit_root
 from jdeconv._summary.axis import Axis
 
 Points = tuple[Any, Any]
@@ -152,7 +152,7 @@ def running_total(masses: Array) -> Array:
     totals = jnp.cumsum(jnp.pad(masses, (1, 0)))
     # A parallel sum can step down by a rounding error, and a distribution function must not.
     highest = jax.lax.cummax(jax.lax.stop_gradient(totals))
-    return mended(totals, jnp.where(highest > totals, highest, totals))
+    return without_rounding(totals, jnp.where(highest > totals, highest, totals))
 
 
 def share_below(masses: Array, index: Array, within: Array) -> Array:
@@ -162,7 +162,7 @@ def share_below(masses: Array, index: Array, within: Array) -> Array:
     # Rounding must not let the share pass the next cell's, nor keep it from reaching 1.
     capped = jnp.minimum(total, lookup(totals, index + 1))
     value = jnp.where(capped >= totals[-1], 1, jnp.minimum(capped / totals[-1], 1))
-    return mended(total / totals[-1], jnp.where(jnp.isnan(within), jnp.nan, value))
+    return without_rounding(total / totals[-1], jnp.where(jnp.isnan(within), jnp.nan, value))
 
 
 def _offset_with_mass(cell: Cells, wanted: Array, mass: Array) -> Array:

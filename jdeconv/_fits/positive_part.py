@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import gauss_legendre, horner, is_double, lookup, mended
+from jdeconv._base.numerics import gauss_legendre, horner, is_double, lookup, without_rounding
 from jdeconv._base.pytree import Pytree
+from jdeconv._base.roots import implicit_root
 from jdeconv._fits.spline import Spline
-from jdeconv._optim.roots import implicit_root
 
 
 class Cells(Pytree):
@@ -47,7 +47,9 @@ class Cells(Pytree):
         # A cut is not exactly a root, and beside it the integral must still not fall.
         parts = zip(self.parts(low, high), self.integrals(low, high), wholes, strict=True)
         first, second, third = (
-            mended(jnp.where(whole > 0, area, 0), jnp.where(b > a, jnp.clip(area, 0, whole), 0))
+            without_rounding(
+                jnp.where(whole > 0, area, 0), jnp.where(b > a, jnp.clip(area, 0, whole), 0)
+            )
             for (a, b), area, whole in parts
         )
         return jnp.where(jnp.isnan(high if low is None else low), jnp.nan, first + second + third)

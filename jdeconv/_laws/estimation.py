@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.columns import column, numbers, padded_size, working_dtype
 from jdeconv._base.compilation import compiled
+from jdeconv._base.containers import column, numbers, padded_size, working_dtype
 from jdeconv._base.numerics import cell_of, matmul, smoothstep
 from jdeconv._base.splines import add_stencils, bspline_pieces, bspline_transform, stencil
 from jdeconv._base.status import Check, Status, is_traced

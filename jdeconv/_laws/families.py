@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.scipy import special, stats
 
-from jdeconv._base.columns import scalar
+from jdeconv._base.containers import scalar
 from jdeconv._base.numerics import is_double
 from jdeconv._base.status import Check, Status, is_traced
 from jdeconv._laws.noise import Noise

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.stats import multivariate_normal
 
-from jdeconv._base.columns import numbers
+from jdeconv._base.containers import numbers
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.status import is_traced

@@ -7,16 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.columns import column, numbers
 from jdeconv._base.numerics import cell_of
-from jdeconv._base.pytree import Pytree
-from jdeconv._base.status import Check, Status
+from jdeconv._base.status import Check, Status, is_traced
+from jdeconv._laws.observation import Observation
 
 # A law known only by its characteristic function is tabulated over ±_REACH standard deviations.
 _REACH, _POINTS = 24.0, 4096
 
 
-class Noise(Pytree):
+class Noise(Observation):
     """The law of the error U in W = X + U.
 
     `sd` is its standard deviation: one number, or one a row. A row with sd 0 is exact, and a row
@@ -39,13 +38,27 @@ class Noise(Pytree):
 
     #: Declaring symmetry about 0 saves the work of centring the rows.
     symmetric: ClassVar[bool] = False
+    row_fields: ClassVar[tuple[str, ...]] = ("sd",)
 
     def __post_init__(self) -> None:
-        sd = numbers(self.sd, "sd")
-        if sd.ndim == 0 and not isinstance(sd, jax.core.Tracer) and not float(sd) >= 0:
-            raise ValueError(f"sd must not be negative or NaN, but got {sd}.")
-        sd = sd if sd.dtype.kind == "f" else sd.astype(float)
-        object.__setattr__(self, "sd", column(sd, "sd") if sd.ndim else sd)
+        super().__post_init__()
+        if not np.ndim(self.sd) and not is_traced(self.sd) and not np.float64(self.sd) >= 0:
+            raise ValueError(f"sd must not be negative or NaN, but got {self.sd}.")
+
+    def log_prob(self, w: Array, x: Array) -> Array:
+        return self.logpdf(w - x)
+
+    @property
+    def additive(self) -> bool:
+        return True
+
+    @property
+    def informative(self) -> Any:
+        return self.sd != jnp.inf
+
+    @property
+    def valid(self) -> Any:
+        return self.sd >= 0
 
     def cf(self, t: Any) -> Array:
         """The characteristic function E exp(itU). Like all these methods, it broadcasts with sd."""

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import jax
 from jax import Array
 
-from jdeconv._base.columns import numbers
 from jdeconv._base.compilation import compiled
+from jdeconv._base.containers import numbers
 from jdeconv._base.isolation import gate
 from jdeconv._base.status import Check, Result
 

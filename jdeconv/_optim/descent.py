@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jdeconv._optim.roots import Scalar, tolerance
+from jdeconv._base.roots import Scalar, tolerance
 
 
 def _secant() -> optax.GradientTransformation:

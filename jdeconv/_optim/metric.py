@@ -78,7 +78,7 @@ def project(
     It minimises <gradient, s> + (|s|^2 + |factor s|^2) / 2 over s = r - point, with r >= 0 of
     mean 1. The answer is r = max(0, point - gradient + c' [1, factor]), so Newton's method on the
     dual needs only the few multipliers c. ``support`` guesses where r > 0. Returns r, and whether
-    the iteration settled.
+    the iteration computed_once.
     """
     basis = jnp.concatenate([jnp.ones_like(mass)[None], factor])
     penalised = jnp.ones(len(basis), mass.dtype).at[0].set(0)

@@ -126,10 +126,10 @@ def _descend(
         gradient -= jnp.sum(mass * state.ratio * gradient)
         gain = program.flatness * curvature / (penalty * norm(state.ratio, mass))
         factor = metric.factor * lax.rsqrt(curvature)
-        ratio, settled = project(
+        ratio, computed_once = project(
             point, gradient / curvature, state.ratio > 0, mass, factor, goal / gain
         )
-        pull = jnp.where(settled & (mass > 0), point - ratio, 0)
+        pull = jnp.where(computed_once & (mass > 0), point - ratio, 0)
 
         def model(r: Array) -> Array:
             """The quadratic whose gradient is `pull`, for optimisers that search along a line."""
@@ -138,13 +138,13 @@ def _descend(
         move, memory = chosen.update(
             pull, state.memory, point, value=model(point), grad=pull, value_fn=model
         )
-        error = jnp.where(settled, gain * norm(pull, mass), jnp.inf)
+        error = jnp.where(computed_once, gain * norm(pull, mass), jnp.inf)
         record = error < 0.9 * state.best
         return _State(
             optax.apply_updates(point, move),
-            jnp.where(settled, ratio, state.ratio),
+            jnp.where(computed_once, ratio, state.ratio),
             memory,
-            jnp.where(settled, state.damping / 30, curvature * 100),
+            jnp.where(computed_once, state.damping / 30, curvature * 100),
             error,
             jnp.where(record, error, state.best),
             jnp.where(record, 0, state.idle + 1),

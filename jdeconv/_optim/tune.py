@@ -10,13 +10,13 @@ import numpy as np
 import optax
 from jax import Array
 
-from jdeconv._base.columns import scalar
 from jdeconv._base.compilation import compiled
+from jdeconv._base.containers import scalar
 from jdeconv._base.isolation import isolated
+from jdeconv._base.roots import Scalar, implicit_root, with_slope
 from jdeconv._base.status import Check, Result, Status, is_traced
 from jdeconv._optim.criterion import Criterion
 from jdeconv._optim.descent import SECANT, Descent
-from jdeconv._optim.roots import Scalar, implicit_root, with_slope
 
 
 class _Own(Criterion):

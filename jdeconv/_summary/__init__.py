@@ -1,1 +1,1 @@
-"""From rows to a fixed-size summary, and its Fourier transforms."""
+"""From rows to a summary of fixed size, and the plan that sizes it."""

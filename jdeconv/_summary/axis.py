@@ -5,10 +5,10 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.columns import less
+from jdeconv._base.containers import less
 from jdeconv._base.numerics import lookup
 from jdeconv._base.pytree import Pytree
-from jdeconv._summary.survey import Layout
+from jdeconv._rows.layout import Layout
 
 
 class Axis(Pytree):

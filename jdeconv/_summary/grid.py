@@ -7,13 +7,13 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import cell_of, horner, is_double, power_of_two, settled
+from jdeconv._base.numerics import cell_of, computed_once, horner, is_double, power_of_two
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.splines import add_stencils, bspline_pieces, lagrange_pieces, stencil
 from jdeconv._base.status import Check, Status
+from jdeconv._rows.layout import Layout
+from jdeconv._rows.rows import Chunk
 from jdeconv._summary.axis import Axis
-from jdeconv._summary.sample import Rows
-from jdeconv._summary.survey import Layout
 
 MOST_CELLS = 2**18
 MOST_ENTRIES = 2**24
@@ -107,32 +107,38 @@ class Grid(Pytree):
         widest = 0.06 if is_double(self.level_step.dtype) else 0.11
         return check.require(self.level_step <= widest, Status.GRID_TOO_COARSE)
 
-    def spread(self, rows: Rows, values: Array) -> Array:
+    def spread(self, rows: Chunk, values: Array) -> Array:
         """Add each row's value to a comb of shape (size, levels)."""
         size, levels, order = self.resolution.size, self.resolution.levels, self.resolution.order
         position = self.axis.place(rows.unbiased) + (size // 2 - order // 2 + 1)
         # Only an absent row, or a failed sample, can lie off the grid.
-        position = settled(jnp.where((position > 0) & (position < size - order + 1), position, 0))
+        position = computed_once(
+            jnp.where((position > 0) & (position < size - order + 1), position, 0)
+        )
         index, u = position.astype(jnp.int32), position - jnp.floor(position)
         along = horner(bspline_pieces(order, u.dtype), u[:, None])
         if levels == 1:
-            return add_stencils((size,), index[:, None], along * settled(values)[:, None])[:, None]
+            return add_stencils((size,), index[:, None], along * computed_once(values)[:, None])[
+                :, None
+            ]
         level, across = self.between_levels(rows)
         # XLA adds several contiguous stencils much faster than one rectangle.
-        comb, along = jnp.zeros(levels * size, u.dtype), settled(along)
+        comb, along = jnp.zeros(levels * size, u.dtype), computed_once(along)
         for tap, share in enumerate(across.T):
             first = (level + tap) * size + index
-            comb = add_stencils(comb, first[:, None], along * settled(share * values)[:, None])
+            comb = add_stencils(
+                comb, first[:, None], along * computed_once(share * values)[:, None]
+            )
         return comb.reshape(levels, size).T
 
-    def tally(self, rows: Rows, values: Array) -> Array:
+    def tally(self, rows: Chunk, values: Array) -> Array:
         """Add each row's value to a total for each level."""
         if self.resolution.levels == 1:
             return values.sum(keepdims=True)
         level, across = self.between_levels(rows)
         return add_stencils((self.resolution.levels,), level[:, None], across * values[:, None])
 
-    def between_levels(self, rows: Rows) -> tuple[Array, Array]:
+    def between_levels(self, rows: Chunk) -> tuple[Array, Array]:
         """The first level that each row touches, and its weights on that level and the next few."""
         levels, dtype = self.resolution.levels, self.level_step.dtype
         taps = 8 if is_double(dtype) else 4

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.numerics import sort_key
-from jdeconv._summary.sample import Sample
-from jdeconv._summary.survey import Layout
+from jdeconv._rows.layout import Layout
+from jdeconv._rows.rows import Rows
 
 _MOST_SORTED, _BUCKET_BITS = 2**17, 16
 
@@ -20,7 +20,7 @@ Order = tuple[Array, Array, Callable[[Array], Array]]
 
 @functools.partial(jax.jit, static_argnames="islands")
 def find_islands(
-    sample: Sample, layout: Layout, islands: int, room: float, least_gap: float
+    sample: Rows, layout: Layout, islands: int, room: float, least_gap: float
 ) -> tuple[Layout, Array]:
     """Split the rows at their widest gaps. Also returns the scale of their densest part.
 
@@ -61,7 +61,7 @@ def find_islands(
 
 @functools.partial(jax.jit, static_argnames="islands")
 def islands_if_stretched(
-    sample: Sample, layout: Layout, islands: int, room: float, cells: int
+    sample: Rows, layout: Layout, islands: int, room: float, cells: int
 ) -> Layout:
     """Find islands only if a few far rows stretch the range, for they cost a sort."""
     sample = jax.lax.stop_gradient(sample)
@@ -89,7 +89,7 @@ def islands_if_stretched(
     )[1]
 
 
-def _after(flag: Array, sample: Sample) -> Sample:
+def _after(flag: Array, sample: Rows) -> Rows:
     """Tie the sample to the loop's state, so that the compiler cannot hoist the sort out."""
     return sample.replace(count=jnp.where(flag, sample.count, 0))
 

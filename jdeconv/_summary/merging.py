@@ -14,10 +14,10 @@ from jdeconv._base.numerics import is_double
 from jdeconv._base.pytree import static
 from jdeconv._base.status import Check, Result, Status, is_traced
 from jdeconv._laws.noise import Noise
+from jdeconv._rows.layout import check_rows
+from jdeconv._rows.rows import Chunk, Rows, make_rows
 from jdeconv._summary.grid import Resolution, checked_cells
-from jdeconv._summary.sample import Rows, Sample, make_sample
-from jdeconv._summary.summary import Summary, summarise
-from jdeconv._summary.survey import survey
+from jdeconv._summary.summary import Summary, build_summary
 
 
 class RunningSummary(Result):
@@ -97,7 +97,7 @@ def summarize(
     low, high = map(float, bounds)
     if not -math.inf < low < high < math.inf:
         raise ValueError(f"bounds must be finite, with low < high, but got {bounds}.")
-    sample = make_sample(w, noise, weights, offset=low / 2 + high / 2)
+    sample = make_rows(w, noise, weights, offset=low / 2 + high / 2)
     double = is_double(sample.dtype)
     levels = 160 * (1 + double) if sample.per_row else 1
     cells = checked_cells(cells or (4096 if sample.per_row else 16384), levels)
@@ -110,9 +110,9 @@ def summarize(
 
 @functools.partial(jax.jit, static_argnames=("bounds", "resolution"))
 def _summarize(
-    sample: Sample, ends: Array, bounds: tuple[float, float], resolution: Resolution
+    sample: Rows, ends: Array, bounds: tuple[float, float], resolution: Resolution
 ) -> RunningSummary:
-    seen = survey(sample, partial=True)
+    seen = check_rows(sample, partial=True)
     if not sample.per_row:
         ends = jax.lax.stop_gradient(ends - sample.noise.mean)
     zero, empty = jnp.zeros_like(seen.heaviest), seen.heaviest <= 0
@@ -120,13 +120,13 @@ def _summarize(
     layout = seen.replace(lows=ends[:1], highs=ends[1:], home=ends[0])
     layout = layout.replace(sd_low=zero, sd_high=zero + jnp.inf, heaviest=heaviest)
 
-    def inside(rows: Rows) -> Array:
+    def inside(rows: Chunk) -> Array:
         return (rows.unbiased >= ends[0]) & (rows.unbiased <= ends[1])
 
-    def count(rows: Rows) -> Array:
+    def count(rows: Chunk) -> Array:
         return jnp.stack([jnp.sum(rows.present & side) for side in (inside(rows), ~inside(rows))])
 
-    summary = summarise(sample, layout, resolution, bounded=True)
+    summary = build_summary(sample, layout, resolution, bounded=True)
     exact = sample.fold(count)
     counts = exact.astype(sample.dtype)
     lost = (exact - counts.astype(exact.dtype)).astype(sample.dtype)

@@ -8,9 +8,9 @@ from jax import Array
 
 from jdeconv._base.status import Result
 from jdeconv._laws.noise import Noise
+from jdeconv._rows.layout import Layout
+from jdeconv._rows.rows import CHUNK, Chunk, Rows
 from jdeconv._summary.grid import Grid, Resolution
-from jdeconv._summary.sample import CHUNK, Rows, Sample
-from jdeconv._summary.survey import Layout
 
 
 class Summary(Result):
@@ -39,20 +39,20 @@ class Summary(Result):
         return self.comb.sum() ** 2 / self.squares.sum()
 
 
-def counted(rows: Rows, layout: Layout) -> Rows:
+def counted(rows: Chunk, layout: Layout) -> Chunk:
     """The rows as the summary counts them: absent ones cleared, and the heaviest of weight 1."""
     rows = rows.keep(rows.present & (rows.noise.sd <= layout.sd_high))
     return rows.replace(weights=rows.weights * (1 / layout.heaviest))
 
 
 @functools.partial(jax.jit, static_argnames=("resolution", "bounded"))
-def summarise(
-    sample: Sample, layout: Layout, resolution: Resolution, bounded: bool = False
+def build_summary(
+    sample: Rows, layout: Layout, resolution: Resolution, bounded: bool = False
 ) -> Summary:
     """Spread the rows onto a grid over their layout. If `bounded`, some may lie outside it."""
     grid = Grid.over(layout, sample.offset, resolution)
 
-    def visit(rows: Rows) -> tuple[Array, Array | None, Array | None]:
+    def visit(rows: Chunk) -> tuple[Array, Array | None, Array | None]:
         if bounded:
             rows = rows.keep((rows.unbiased >= layout.lows[0]) & (rows.unbiased <= layout.highs[0]))
         rows = counted(rows, layout)

@@ -12,11 +12,11 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from tqdm import tqdm
 
-from jdeconv._base.columns import column, padded_size, working_dtype
+from jdeconv._base.containers import column, padded_size, working_dtype
 from jdeconv._base.numerics import power_of_two
 from jdeconv._base.status import Status
-from jdeconv._estimators.likelihood.mesh import FINE
 from jdeconv._laws.noise import Noise
+from jdeconv._likelihood.mesh import FINE
 from jdeconv._workflow.labels import sorted_labels
 
 # The rows and grid cells that one device works on at a time, and the cells of all fits together.

@@ -25,9 +25,9 @@ from jax import Array
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import static
 from jdeconv._base.status import Check, Result, Status, is_traced
-from jdeconv._estimators.stand_in import RefusedError, Role, role
 from jdeconv._workflow.refits import Study
 from jdeconv._workflow.resampling import Clusters, Replicates, quarters
+from jdeconv._workflow.stand_in import RefusedError, Role, role
 
 _QUARTERS, _FEWEST_TO_QUARTER = 16, 20
 

@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jdeconv._base.columns import column
-from jdeconv._estimators.kde import kde
+from jdeconv._base.containers import column
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Density
-from jdeconv._fits.mixture import Mixture
+from jdeconv._fits.normal_mixture import Mixture
+from jdeconv._fourier.kde import kde
 from jdeconv._laws.families import Exact
 from jdeconv._laws.noise import Noise
 from jdeconv._optim.criterion import Criterion

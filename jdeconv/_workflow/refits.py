@@ -13,8 +13,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from tqdm import tqdm
 
-from jdeconv._base.columns import column, numbers
 from jdeconv._base.compilation import untransformed
+from jdeconv._base.containers import column, numbers
 from jdeconv._base.status import Check
 from jdeconv._laws.estimation import complete
 from jdeconv._laws.noise import Noise

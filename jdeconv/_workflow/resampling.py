@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jdeconv._base.columns import column, numbers
+from jdeconv._base.containers import column, numbers
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.status import is_traced
 from jdeconv._workflow.labels import sorted_labels

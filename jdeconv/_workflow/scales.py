@@ -11,11 +11,11 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import static
+from jdeconv._base.roots import bisect, implicit_root, with_slope
 from jdeconv._base.status import Status
 from jdeconv._fits.density import Density, Points
 from jdeconv._laws.families import Regular, StudentT
 from jdeconv._laws.noise import Noise
-from jdeconv._optim.roots import bisect, implicit_root, with_slope
 
 # Errors are averaged over this grid of standard deviations.
 _ERRORS = np.linspace(-24, 24, 1921)

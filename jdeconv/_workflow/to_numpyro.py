@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._fits.density import Density
-from jdeconv._fits.likelihood_density import LikelihoodDensity
+from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._workflow.frozen import Frozen
 
 

@@ -1,1 +1,0 @@
-"""The estimators, each with its criteria."""

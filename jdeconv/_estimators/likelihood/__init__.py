@@ -1,1 +1,0 @@
-"""The likelihood estimators, and the mesh, bins, solver and smoothing prior that they share."""

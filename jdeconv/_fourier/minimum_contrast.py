@@ -1,0 +1,87 @@
+"""The minimum contrast density estimator (Comte, Rozenholc and Taupin 2006).
+
+    f̃(x) = Σ_{|k| ≤ k₀} â_k √ℓ L(ℓ(x − centre) − k),    L(x) = sin(πx) / (πx),    cutoff = πℓ
+
+Delaigle and Hall showed that √ℓ â_k is the sinc kernel estimate with h = 1 / cutoff, at
+centre + k / ℓ. So the full series is that estimate, and is computed as one.
+"""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jdeconv._base.compilation import compiled
+from jdeconv._fits.positive_part import above
+from jdeconv._fourier.kde import chosen_bandwidth, linear_estimate
+from jdeconv._fourier.sinc_series import ContrastDensity, TruncatedContrastDensity, sum_of
+from jdeconv._fourier.smoothing import Selector, smoothing_option
+from jdeconv._laws.kernels import Sinc
+from jdeconv._laws.noise import Noise
+from jdeconv._summary.plan import data_of, fit
+from jdeconv._summary.summary import Summary
+
+MOST_TERMS = 4095
+
+
+def minimum_contrast(
+    w: Any,
+    noise: Noise | None = None,
+    *,
+    cutoff: Any = "penalized",
+    k0: int | None = None,
+    weights: Any = None,
+    cells: int | None = None,
+) -> ContrastDensity:
+    """Estimate the density of X from W = X + U in a basis of sinc functions.
+
+    Args:
+        w: The measurements, or a summary of them.
+        noise: The law of U. A summary knows its own.
+        cutoff: The highest frequency kept, or "penalized" to minimise `jd.criteria.penalized`.
+        k0: Keep only the terms from −k0 to k0. By default there is no limit.
+        weights: Sampling weights. A row of weight 0 is absent.
+        cells: As for `jd.kde`.
+
+    >>> import numpy as np, jdeconv as jd
+    >>> w = np.random.default_rng(0).normal(size=500)
+    >>> jd.minimum_contrast(w, jd.noise.Laplace(sd=0.3), cutoff=2.5, k0=7).coefficients.shape
+    (15,)
+    """
+    data = data_of(w, noise, weights)
+    if k0 is not None and not 0 <= operator.index(k0) <= MOST_TERMS:
+        raise ValueError(f"k0 must be between 0 and the limit of {MOST_TERMS}, but got {k0}.")
+    cutoff = smoothing_option(cutoff, "cutoff", ["penalized"], data.dtype)
+    estimate = functools.partial(_minimum_contrast, k0=k0)
+    return fit(estimate, data, cutoff, cells=cells, kernel=Sinc())
+
+
+@compiled("k0")
+def _minimum_contrast(summary: Summary, cutoff: Any, k0: int | None) -> ContrastDensity:
+    bandwidth = cutoff
+    if not isinstance(cutoff, Selector):
+        valid = summary.check.require_positive(cutoff)
+        summary, bandwidth = summary.replace(check=valid), 1 / cutoff
+    spectrum, h, check = chosen_bandwidth(summary, Sinc(), bandwidth)
+    raw, axis = linear_estimate(spectrum, Sinc(), h / spectrum.step), spectrum.grid.axis
+    shares = summary.comb.sum(1) / summary.comb.sum()
+    centre = axis.from_unfolded(jnp.sum(shares * axis.unfold(summary.grid.z)))
+    full = ContrastDensity.nearest_to(raw, axis, check, cutoff=1 / h, centre=centre)
+    if k0 is None:
+        return full
+
+    terms = full.coefficients_up_to(k0)
+
+    def series(z: Array) -> Array:
+        distance = (axis.unfold(z) * axis.step - (centre - axis.offset - axis.home)) / (math.pi * h)
+        return sum_of(jnp.sinc, terms, distance) * axis.step / jnp.sqrt(math.pi * h)
+
+    spline = raw.spline.refitted(series)
+    # Too few terms can leave less than mass 1, which no lowering of the curve can mend.
+    mass = above(spline.polynomials(), jnp.zeros_like(h)).mass().sum() * spline.width
+    spline = spline.replace(coefficients=spline.coefficients / jnp.minimum(mass, 1))
+    fields = {"cutoff": 1 / h, "centre": centre, "terms": terms}
+    return TruncatedContrastDensity.nearest_to(raw.replace(spline=spline), axis, check, **fields)

@@ -1,0 +1,74 @@
+"""From a problem to its ridge and weights: the steps that every dimension shares."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jdeconv._base.pytree import Pytree, static
+from jdeconv._base.status import Check, Status, is_traced
+from jdeconv._fourier.smoothing import Selector, smoothing_option
+from jdeconv._fourier.weighted.problem import Problem
+from jdeconv._fourier.weighted.ridge import cross_validation
+from jdeconv._optim.simplex import solve
+from jdeconv._optim.tune import minimise
+
+
+class Options(Pytree):
+    """The user's choices. With no ridge, the result is the criterion for one."""
+
+    bandwidth: Any
+    ridge: Any
+    key: Array
+    absolute: bool = static()
+    optimizer: optax.GradientTransformation | None = static()
+
+    def converted(self, bandwidth: Any, dtype: Any) -> Self:
+        """With this bandwidth, and with the ridge as a selector or a number of this precision."""
+        if self.ridge is None:
+            return self.replace(bandwidth=bandwidth)
+        ridge = smoothing_option(self.ridge, "ridge", ["cv"], dtype)
+        return self.replace(bandwidth=bandwidth, ridge=ridge)
+
+    @property
+    def cross_validates(self) -> bool:
+        return self.ridge is None or isinstance(self.ridge, Selector)
+
+
+def optimum(whole: Problem, folds: Problem | None, options: Options) -> tuple[Array, Array, Check]:
+    """The ridge, the optimal p at each atom of the `whole` problem, and any failure."""
+    check, ridge = whole.check, options.ridge
+    if folds is None:
+        scaled = ridge * whole.unit
+        check = check.require_positive(ridge)
+    else:
+        # In the data's units, a ridge in six dimensions could overflow.
+        tuned = minimise(cross_validation(folds.replace(unit=jnp.ones_like(folds.unit))))
+        scaled, check = tuned.bandwidth, check.then(tuned.check)
+        ridge = scaled / whole.unit
+
+    program = whole.program(jnp.ones_like(whole.mass[:, 0]))
+    smallest = 1e-3 * jnp.finfo(scaled.dtype).eps * program.diagonal * whole.size**2
+    figures = ridge, 1.001 * smallest / whole.unit
+    check = check.require(scaled >= smallest, Status.RIDGE_TOO_SMALL, *figures)
+    # Far beyond the diagonal, a larger penalty changes nothing and could overflow.
+    penalty = check.mask(jnp.minimum(scaled / whole.size**2, 1e12))
+    solution = solve(program, penalty, program.metric(whole.rank), optimizer=options.optimizer)
+    return ridge, solution.probabilities, check.require(solution.converged, Status.NOT_CONVERGED)
+
+
+def unpadded(result: Any, rows: int) -> Any:
+    """A fit with one weight for each of the user's rows. This does not compile for each n."""
+    weights = getattr(result, "weights", None)
+    if weights is None or len(weights) == rows:
+        return result
+    cut = weights[:rows] if is_traced(weights) else jax.device_put(jax.device_get(weights)[:rows])
+    return result.replace(weights=cut)
+
+
+def any_rows(method: Callable[..., Any]) -> Any:
+    """Hide `weights` from a compiled method, so that it serves fits of any number of rows."""
+    return lambda fit, *arguments: method(fit.replace(weights=None), *arguments)

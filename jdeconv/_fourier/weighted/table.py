@@ -1,0 +1,152 @@
+"""Rows of several variables, checked, and the bandwidth matrix that suits them."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jdeconv._base.compilation import compiled
+from jdeconv._base.isolation import gate
+from jdeconv._base.numerics import matmul, power_of_two
+from jdeconv._base.status import Check, Result, Status, concrete
+from jdeconv._fourier.weighted.sheather_jones import first_cells, sheather_jones
+from jdeconv._laws.families import Exact, Normal
+from jdeconv._laws.kernels import Gaussian
+from jdeconv._laws.multivariate import MultivariateNormal, is_covariance
+from jdeconv._rows.layout import check_rows
+from jdeconv._rows.rows import Rows, make_rows
+from jdeconv._summary.plan import fit
+from jdeconv._summary.summary import Summary
+
+
+class Table(Result):
+    """Padded rows relative to `offset`. Absent rows are 0, and the weights add up to 1."""
+
+    w: Array
+    weights: Array
+    offset: Array
+    #: The covariance of the error.
+    cov: Array
+
+    @property
+    def size(self) -> Array:
+        """The effective number of rows."""
+        return 1 / jnp.sum(self.weights**2)
+
+
+def make_table(w: Any, noise: Any, weights: Any) -> Table:
+    """Check `w`, of shape (n, d), one column at a time."""
+    count, d = w.shape
+    if isinstance(noise, Normal) and np.ndim(noise.sd) == 0:
+        noise = MultivariateNormal(noise.sd**2 * np.eye(d))
+    if not isinstance(noise, MultivariateNormal):
+        raise TypeError(
+            f"For w of shape {w.shape}, noise must be jd.noise.MultivariateNormal(cov=), or Normal "
+            f"with one sd, but got {type(noise).__name__}. Use jax.vmap for a batch of samples."
+        )
+    if len(noise.cov) != d:
+        raise ValueError(f"cov has shape {noise.cov.shape}, but w has {d} columns.")
+    columns = [make_rows(w[:, j], Exact(), weights) for j in range(d)]
+    # The cost grows with the square of the rows, so less padding is kept than for one variable.
+    step = max(64, power_of_two(count) // 8)
+    table = _checked(columns, noise.cov.astype(columns[0].dtype), -(-count // step) * step)
+    table.check.raise_if_failed(table)
+    return table
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _checked(columns: list[Rows], cov: Array, size: int) -> Table:
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *columns)
+    check = jax.vmap(check_rows)(stacked).check.first()
+    check = check.require(is_covariance(cov), Status.BAD_NOISE, columns[0].count)
+    v, w, cov = gate(check.ok, (columns[0].rows().weights[:size], stacked.w.T[:size], cov))
+    v /= jax.lax.stop_gradient(v.max())
+    v = jnp.where(v > 0, v, 0)
+    return Table(check, jnp.where(v[:, None] > 0, w, 0), v / v.sum(), stacked.offset, cov)
+
+
+def as_sample(values: Array, weights: Array, noise: Normal) -> Rows:
+    """A column that is already padded and at the working precision."""
+    zero = values.dtype.type(0)
+    return Rows(values, noise, weights, None, np.int32(len(values)), zero, zero, zero)
+
+
+class _Bandwidth(Result):
+    value: Array
+
+
+def bandwidth_matrix(table: Table, cells: int | None) -> tuple[Array, Check]:
+    """The kernel's covariance, from Sheather-Jones bandwidths along d² directions.
+
+    Those of the variables give the diagonal. Those of the sum and the difference of two scaled
+    variables, h₊ and h₋, give their correlation as (h₊² − h₋²) / (h₊² + h₋²), the identity by which
+    Gnanadesikan and Kettenring (1972) get one from any scale. So the kernel follows the shape of
+    clusters, not their arrangement. For normal data the result tends to the optimal matrix.
+    """
+    identity = np.eye(table.w.shape[1], dtype=table.w.dtype)
+    first, second = (identity[index] for index in np.triu_indices(len(identity), 1))
+    axes = _along(table, identity, cells, strict=True)
+    pairs = np.concatenate([first + second, first - second])
+    return _assembled(table, axes, _along(table, pairs / axes.value, cells, strict=False))
+
+
+@jax.jit
+def _assembled(table: Table, axes: _Bandwidth, pairs: _Bandwidth) -> tuple[Array, Check]:
+    check = table.check.then(axes.check.first()).then(pairs.check.first())
+    n, h, squares = gate(check.ok, (table.size, axes.value, pairs.value.reshape(2, -1) ** 2))
+    d, entries = len(h), (squares[0] - squares[1]) / (squares[0] + squares[1])
+    identity = jnp.eye(d, dtype=h.dtype)
+    upper = jnp.zeros_like(identity).at[np.triu_indices(d, 1)].set(entries)
+    correlation = identity + upper + upper.T
+    if d > 2:
+        # Correlations found pair by pair need not fit together.
+        least = (1 - jnp.abs(entries).max()) / 2
+        lift = jax.nn.relu(least - jnp.linalg.eigvalsh(correlation)[0])
+        correlation = (correlation + lift * identity) / (1 + lift)
+    # The ratio of the optimal bandwidths for normal data in d dimensions and in one.
+    sd = h * (4 / ((d + 2) * n)) ** (1 / (d + 4)) / (4 / (3 * n)) ** (1 / 5)
+    return correlation * (sd * sd[:, None]), check
+
+
+def _along(table: Table, directions: Any, cells: int | None, strict: bool) -> _Bandwidth:
+    """The bandwidth of each projection. Only a `strict` one must vary more than its error."""
+
+    def one(direction: Array) -> _Bandwidth:
+        sample = _projected(table, direction)
+        size = first_cells(sample) if cells is None else cells
+        return fit(_sheather_jones, sample, sample, strict, cells=size, kernel=Gaussian())
+
+    if any(concrete(leaf) is None for leaf in jax.tree.leaves(table)):
+        return jax.vmap(one)(directions)
+    found = []
+    for direction in directions:
+        try:
+            found.append(one(direction))
+        except ValueError as error:
+            used = np.flatnonzero(concrete(direction)).tolist()
+            where = f"column {used[0]}" if strict else f"columns {used} combined (collinear?)"
+            raise ValueError(f"In {where} of w: {error}") from None
+    return _stacked(found)
+
+
+@jax.jit
+def _projected(table: Table, direction: Array) -> Rows:
+    # The error's size only tells ties from detail, so it needs no derivative.
+    variance = jax.lax.stop_gradient(matmul(matmul(table.cov, direction), direction))
+    noise = Normal(sd=jnp.sqrt(jnp.maximum(variance, 0)))
+    return as_sample(matmul(table.w, direction), table.weights, noise)
+
+
+@compiled()
+def _sheather_jones(summary: Summary, sample: Rows, strict: Array) -> _Bandwidth:
+    h, spread, resolved = sheather_jones(summary, sample)
+    excused = ~jnp.asarray(strict) & (spread.status == Status.NOISE_TOO_LARGE)
+    return _Bandwidth(spread.only_if(~excused).then(resolved), h)
+
+
+@jax.jit
+def _stacked(results: list[_Bandwidth]) -> _Bandwidth:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *results)

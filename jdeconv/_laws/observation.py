@@ -1,0 +1,100 @@
+"""The base class of all laws of W given X."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jdeconv._base.containers import column, numbers
+from jdeconv._base.pytree import Pytree
+from jdeconv._base.status import Check
+
+
+class Observation(Pytree):
+    """The law of a measurement W given the true value X.
+
+    A new one is a subclass that defines `log_prob`, and may declare fields. A field that is a
+    column has one value a row. Set `support` if X is bounded by nature.
+
+    >>> import jax.numpy as jnp, jdeconv as jd
+    >>> class SampleVariance(jd.noise.Observation):
+    ...     df: object
+    ...     support = (0, jnp.inf)
+    ...     def log_prob(self, w, x):
+    ...         return -self.df / 2 * (w / x + jnp.log(x))
+    >>> print(SampleVariance(df=[4, 9]).log_prob(1.0, 1.0))
+    [-2.  -4.5]
+    """
+
+    #: The values that X can take.
+    support: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    #: The fields that may have one value a row. None stands for all of them.
+    row_fields: ClassVar[tuple[str, ...] | None] = None
+    #: The fields that are values of W, and so move with it.
+    limits: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in self._row_fields().items():
+            if not isinstance(value, Observation):
+                value = numbers(value, name)
+                value = value if value.dtype.kind == "f" else value.astype(float)
+                object.__setattr__(self, name, column(value, name) if value.ndim else value)
+
+    def log_prob(self, w: Array, x: Array) -> Array:
+        """The log density or probability of w given x. Rows run along the last axis."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_prob(w, x).")
+
+    def columns(self) -> dict[str, Any]:
+        """The fields that have one value a row, by name. A wrapped observation's are among them."""
+        found: dict[str, Any] = {}
+        for name, value in self._row_fields().items():
+            if isinstance(value, Observation):
+                found |= {f"{name}.{key}": inner for key, inner in value.columns().items()}
+            elif np.ndim(value):
+                found[name] = value
+        return found
+
+    def with_columns(self, columns: dict[str, Any]) -> Self:
+        """The same law for other rows, given these of its `columns`."""
+        law = self
+        for name, values in columns.items():
+            field, _, rest = name.partition(".")
+            values = getattr(law, field).with_columns({rest: values}) if rest else values
+            law = law.replace(**{field: values})
+        return law
+
+    def map_columns(self, function: Callable[[Any], Any]) -> Self:
+        """The same law, with a function applied to each of its `columns`."""
+        return self.with_columns({name: function(x) for name, x in self.columns().items()})
+
+    @property
+    def additive(self) -> bool:
+        """Whether nothing changes when W, X and the `limits` all move by the same amount."""
+        return False
+
+    @property
+    def informative(self) -> Any:
+        """False for a row that says nothing about X, whatever its w."""
+        return True
+
+    @property
+    def valid(self) -> Any:
+        """False for a row whose fields make no law."""
+        return ~sum((jnp.isnan(x) for x in self.columns().values()), jnp.asarray(False))
+
+    def possible(self, w: Array) -> Any:
+        """False for a w that no X can give."""
+        return True
+
+    def checked(self, check: Check) -> Check:
+        """Add any failure of the law as a whole to `check`."""
+        return check
+
+    def _row_fields(self) -> dict[str, Any]:
+        fields = self.__dataclass_fields__  # type: ignore[attr-defined]
+        names = vars(self) if self.row_fields is None else self.row_fields
+        chosen = (name for name in names if not fields[name].metadata.get("static"))
+        return {name: value for name in chosen if (value := getattr(self, name)) is not None}

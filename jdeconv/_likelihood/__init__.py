@@ -1,0 +1,1 @@
+"""The likelihood estimators: evidence from the rows, priors for X, and one solver."""

@@ -1,0 +1,148 @@
+"""The distribution of one row's X given its W.
+
+    p(x | w) = f(x) f_U(w − x) / ∫ f(x) f_U(w − x) dx
+
+The line is cut at the edges of the prior's pieces and at multiples of the error's sd around w.
+Both factors are smooth between the cuts, whichever is the narrower, so Gauss's rule is accurate.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jdeconv._base.numerics import computed_once, gauss_legendre, is_double, lookup
+from jdeconv._base.pytree import Pytree
+from jdeconv._laws.noise import Noise
+from jdeconv._likelihood.cubics import between
+from jdeconv._likelihood.log_density import Pieces, invert_pieces
+
+# 0 is the Laplace law's kink, 1 the exponential's jump and √3 the uniform's.
+_CUTS = np.array([0.5, 1, math.sqrt(3), 2.6, 3.7, 5.2, 8, 14, 40, 200])
+_CUTS = np.concatenate([-_CUTS[::-1], [0], _CUTS])
+#: The sd that stands for 0, in units of the axis.
+EXACT = 1e-9
+
+
+class Stretches(NamedTuple):
+    """Parts of the line, each within one `piece` of the prior."""
+
+    piece: Array
+    start: Array
+    end: Array
+
+
+class Row(Pytree):
+    """One row's posterior, on the fit's axis, measured from an `origin`.
+
+    A precise row has its origin at w, where rounding cannot blur an error far narrower than w.
+    """
+
+    prior: Pieces
+    #: The error's law, which gives only its shape, and its sd on the axis.
+    noise: Noise
+    sd: Array
+    w: Array
+    origin: Array
+    vague: Array
+    #: Those that start at the prior's edges, whose pieces all rows share, and at the row's cuts.
+    stretches: tuple[Stretches, Stretches]
+    #: The place of each of them along the line.
+    ranks: Array
+
+    @classmethod
+    def of(cls, prior: Pieces, w: Array, noise: Noise, step: Array) -> Self:
+        vague = noise.sd == jnp.inf
+        noise, w = noise.replace(sd=jnp.where(vague, step, noise.sd)), jnp.where(vague, 0, w)
+        sd, middle = jnp.maximum(noise.sd / step, EXACT), prior.inside(w - noise.mean / step)
+        origin = jax.lax.stop_gradient(jnp.where(jnp.abs(middle) > 8 * sd, middle, 0))
+        own = (middle - origin) + sd * _CUTS.astype(w.dtype)
+        support = prior.low - origin, prior.high - origin
+        stretches, ranks = _cut(prior.log.edges - origin, computed_once(own), support)
+        return cls(prior, noise, sd, w - origin, origin, vague, stretches, ranks)
+
+    def logs(self, piece: Array, start: Array, end: Array) -> tuple[Array, Array, Array]:
+        """Gauss's points and weights from `start` to `end`, and the log of f f_U at them."""
+        u, weights = gauss_legendre(5 if is_double(start.dtype) else 3, start.dtype)
+        x = start + (end - start) * u[:, None]
+        error = between(self.w - x, -1e8 * self.sd, 1e8 * self.sd) / self.sd
+        likelihood = self.noise.standard_logpdf(error) - jnp.log(self.sd)
+        # If no x can give this w, the least impossible one takes all the mass.
+        likelihood = jnp.where(likelihood == -jnp.inf, -1e6 * (1 + jnp.abs(error)), likelihood)
+        log = self.prior.log.on(piece, self.origin + x) + jnp.where(self.vague, 0, likelihood)
+        return x, (end - start) * weights[:, None], log
+
+    def masses(self) -> tuple[list[Array], list[Array], Array]:
+        """Points and masses, in units of exp(peak), for both kinds of stretch, and that peak."""
+        parts = [self.logs(*stretches) for stretches in self.stretches]
+        tops = (jnp.max(jnp.where(weights > 0, log, -jnp.inf)) for _, weights, log in parts)
+        peak = jax.lax.stop_gradient(jnp.maximum(*tops))
+        return [x for x, *_ in parts], [_scaled(v, log, peak) for _, v, log in parts], peak
+
+    def log_likelihood(self) -> Array:
+        _, masses, peak = self.masses()
+        return peak + jnp.log(masses[0].sum() + masses[1].sum())
+
+    def moments(self) -> tuple[Array, Array]:
+        x, masses, _ = self.masses()
+        total = masses[0].sum() + masses[1].sum()
+        mean = sum(jnp.sum(m * at) for m, at in zip(masses, x, strict=True)) / total
+        square = sum(
+            jnp.sum((at - mean) * m * (at - mean)) for m, at in zip(masses, x, strict=True)
+        )
+        return mean, square / total
+
+    def cdf(self, x: Array) -> Array:
+        (piece, start, end), masses, peak = self._joined()
+        x = between(x - self.origin, start.min(), end.max())
+        k = jnp.argmax(jnp.where(start <= x, self.ranks, -1))
+        below = jnp.sum(jnp.where(self.ranks < self.ranks[k], masses, 0))
+        return between((below + self._part(piece[k], start[k], x, peak)) / masses.sum(), 0, 1)
+
+    def quantile(self, p: Array) -> Array:
+        stretches, masses, peak = self._joined()
+        order = (
+            jnp.zeros_like(self.ranks).at[self.ranks].set(np.arange(len(masses), dtype=np.int32))
+        )
+        piece, start = stretches.piece[order], stretches.start[order]
+        return invert_pieces(
+            start, masses[order[:-1]], lambda k, x: self._part(piece[k], start[k], x, peak), p
+        )
+
+    def _joined(self) -> tuple[Stretches, Array, Array]:
+        _, masses, peak = self.masses()
+        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *self.stretches)
+        return joined, jnp.concatenate([sum(part[1:], part[0]) for part in masses]), peak
+
+    def _part(self, piece: Array, start: Array, x: Array, peak: Array) -> Array:
+        _, weights, log = self.logs(piece, start, x)
+        return _scaled(weights, log, peak).sum()
+
+
+def _scaled(weights: Array, log: Array, peak: Array) -> Array:
+    # A stretch of no width may lie outside the support, far above the peak.
+    return weights * jnp.exp(jnp.minimum(log - peak, 30))
+
+
+def _cut(
+    edges: Array, own: Array, support: tuple[Array, Array]
+) -> tuple[tuple[Stretches, Stretches], Array]:
+    """The stretches between two sorted lists of cuts, and their ranks. The last has no width."""
+    places = jnp.searchsorted(edges, own, side="right").astype(jnp.int32)
+    shared = np.arange(len(edges), dtype=np.int32)
+    following = jnp.append(edges[1:], jnp.inf)
+    for cut in own:
+        following = jnp.where((cut >= edges) & (cut < following), cut, following)
+    next_own, next_edge = jnp.append(own[1:], jnp.inf), lookup(jnp.append(edges, jnp.inf), places)
+
+    def stretches(piece: Array, start: Array, end: Array) -> Stretches:
+        start, end = (between(x, *support) for x in (start, jnp.where(end < jnp.inf, end, start)))
+        return Stretches(jnp.clip(piece, 0, len(edges) - 2), start, computed_once(end))
+
+    first = stretches(jnp.asarray(shared), edges, following)
+    second = stretches(places - 1, own, jnp.where(next_own < next_edge, next_own, next_edge))
+    earlier = sum((cut < edges).astype(jnp.int32) for cut in own)
+    return (first, second), jnp.concatenate([shared + earlier, places + shared[: len(own)]])

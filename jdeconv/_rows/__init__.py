@@ -1,0 +1,1 @@
+"""The rows of a data set: checked, aligned, and visited in chunks."""

@@ -1,0 +1,93 @@
+"""Letting `interval` see a statistic with a likelihood fit in place of each classical one.
+
+A classical estimator's bias can fall as slowly as 1 / log n, so no resampling reveals it. Nothing
+here acts outside `interval`. The role is a part of `jit`'s cache key, so a statistic may be jitted.
+"""
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+
+from jdeconv._base.pytree import Pytree
+from jdeconv._fourier import kde as _kde
+from jdeconv._fourier import minimum_contrast as _contrast
+from jdeconv._fourier.regression import kernel as _kernel
+from jdeconv._fourier.regression import minimum_contrast as _series
+from jdeconv._fourier.weighted import estimator as _weighted
+from jdeconv._laws.multivariate import MultivariateNormal
+from jdeconv._likelihood.density import DETAIL, density
+from jdeconv._likelihood.fit import LikelihoodDensity
+from jdeconv._likelihood.regression import LikelihoodCurve, regression
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SHARED = {"w", "y", "noise", "weights"}
+
+
+class Role(enum.Enum):
+    """What a classical estimator does when it is to choose its own smoothing."""
+
+    FIT = enum.auto()
+    REFUSE = enum.auto()
+    GIVE_WAY = enum.auto()
+
+
+role = jax.make_user_context(Role.FIT)
+
+
+class RefusedError(Exception):
+    """The statistic uses a classical estimator. Unlike a flag, this is never lost to a cache."""
+
+
+class _StandIn(Pytree):
+    """A likelihood fit that takes what it lacks, such as a bandwidth, from the classical one."""
+
+    classical: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("raw_"):
+            return getattr(self, name.removeprefix("raw_"))
+        return getattr(vars(self).get("classical"), name)
+
+
+class _Density(_StandIn, LikelihoodDensity): ...
+
+
+class _Curve(_StandIn, LikelihoodCurve): ...
+
+
+def classical(smoothing: str, curve: bool = False) -> Callable[[F], F]:
+    """Mark an estimator of a density or a `curve`, and name its smoothing option."""
+
+    def decorate(estimator: F) -> F:
+        @functools.wraps(estimator)
+        def call(*columns: Any, **options: Any) -> Any:
+            w = columns[0] if columns else options.get("w")
+            several = getattr(w, "shape", ())[1:] not in ((), (1,))
+            several |= any(isinstance(x, MultivariateNormal) for x in (*columns, *options.values()))
+            given = not isinstance(options.get(smoothing), str | None)
+            if role.value is Role.FIT or several or given:
+                return estimator(*columns, **options)
+            if role.value is Role.REFUSE:
+                raise RefusedError
+            shared = {name: options[name] for name in options.keys() & _SHARED}
+            if cells := options.get("cells"):
+                shared["cells"] = max(cells, min(DETAIL * cells, 2**14))
+            likelihood, kind = cast(Any, (regression, _Curve) if curve else (density, _Density))
+            with role(Role.FIT):
+                found = likelihood(*columns, **shared)
+                return kind(**vars(found), classical=estimator(*columns, **options))
+
+        return cast(F, call)
+
+    return decorate
+
+
+kde = classical("bandwidth")(_kde.kde)
+minimum_contrast = classical("cutoff")(_contrast.minimum_contrast)
+weighted_kde = classical("bandwidth")(_weighted.weighted_kde)
+kernel_regression = classical("bandwidth", curve=True)(_kernel.kernel_regression)
+minimum_contrast_regression = classical("cutoff", curve=True)(_series.minimum_contrast_regression)

@@ -1,0 +1,47 @@
+"""The shortcuts that only long columns take, against sums and sorts over all the rows."""
+
+import jax
+import numpy as np
+import pytest
+
+import jdeconv as jd
+from jdeconv._fourier.condensed import condensed
+from jdeconv._fourier.regression.leave_one_out import HeldOut
+from jdeconv._rows.layout import check_rows
+from jdeconv._rows.rows import make_rows
+from jdeconv._summary.islands import find_islands
+
+RNG = np.random.default_rng(0)
+Z, Y, V = RNG.uniform(-50, 50, 40_000), RNG.normal(size=40_000), RNG.uniform(size=40_000)
+
+
+def squared_error(z, y, weights, share=0):
+    curve = np.sin(np.asarray(z, float) / 5)
+    return np.sum(weights * (y - curve) ** 2 * (1 + np.asarray(share, float)))
+
+
+def test_condensed_rows_have_the_same_squared_error():
+    y = Y + np.sin(Z / 5)
+    found = jax.jit(condensed, static_argnums=4)(Z, y, V, 50.0, 128)
+    assert squared_error(*found) == pytest.approx(squared_error(Z, y, V), rel=1e-5)
+
+
+def test_thinned_rows_keep_the_cost_of_being_held_out():
+    present = np.arange(40_000) % 2
+    rows = HeldOut(*np.array([Z, Z, Y, 0.01 * present, V * present], "f")[:, None], None, None)
+    few = jax.jit(HeldOut.thinned, static_argnums=1)(rows, 128)
+    whole, part = (squared_error(r.target, r.y, r.weight, r.share) for r in (rows, few))
+    cost = whole - squared_error(Z, Y, V * present)
+    assert few.y.shape[1] < 5000 and part == pytest.approx(whole, abs=0.1 * cost)
+
+
+def test_buckets_find_the_gaps_that_a_sort_does():
+    w = np.r_[RNG.normal(size=100_000), RNG.normal(size=50_000) + 300, -1e5, 70, np.nan].astype("f")
+    sample = make_rows(w, jd.noise.Exact(), weights=~np.isnan(w))
+    layout, scale = find_islands(sample, check_rows(sample), 4, 12.0, 0.0)
+    ordered = np.sort(w)[:-1]
+    cuts = np.sort(np.argsort(np.diff(ordered))[-3:])
+    np.testing.assert_array_equal(layout.lows, ordered[np.r_[0, cuts + 1]])
+    np.testing.assert_array_equal(layout.highs, ordered[np.r_[cuts, -1]])
+    assert layout.home == pytest.approx(np.median(ordered), abs=0.01)
+    assert scale == pytest.approx(0.5 * 1.5 * np.sqrt(2 * np.pi), rel=0.05)

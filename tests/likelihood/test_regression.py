@@ -1,0 +1,139 @@
+"""The likelihood estimator of a regression curve."""
+
+import contextlib
+
+import hypothesis
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+from scipy import optimize, special, stats
+
+import jdeconv as jd
+from jdeconv._likelihood.counts import Counts, Problem, solve
+from jdeconv._likelihood.models import LogSpline
+from tests.formulas import assert_derivatives, gap
+
+NOISE, AT = jd.noise.Normal(sd=0.5), np.linspace(-1.5, 1.5, 31)
+X, U, E = np.random.default_rng(0).normal(size=(3, 1000))
+W, Y = X + 0.5 * U, np.sin(2 * X) + 0.3 * E
+
+
+def distance(curve, truth):
+    return np.sqrt(np.mean((curve.predict(AT) - truth) ** 2))
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return jd.regression(W, Y, NOISE)
+
+
+def test_recovers_a_curve_that_the_error_has_flattened(fit):
+    assert distance(fit, np.sin(2 * AT)) < 0.12
+    assert fit.slope(0.0) == pytest.approx(2, abs=0.3)
+    assert np.abs(fit.predict(np.array([-np.inf, -1e9, -6, 6, 50]))).max() < 2
+
+
+def test_the_solver_finds_the_penalised_poisson_mode():
+    rng = np.random.default_rng(0)
+    kernel, design = rng.uniform(0, 5, (9, 7)), rng.normal(size=(7, 3))
+    observed = rng.poisson(20, 9).astype(float)
+
+    def objective(a):
+        mean = kernel @ np.exp(design @ a) + 0.1
+        return np.sum(mean - observed * np.log(mean)) + np.sum((1 + 2 * a) ** 2) / 2
+
+    counts = Counts(observed[:, None], kernel, np.full((9, 1), 0.1), LogSpline(np.ones(7)))
+    problem = Problem(counts, np.zeros((1, 7)), design[None], np.ones(3), 2 * np.eye(3))
+    found, converged = jax.jit(solve)(problem)
+    assert converged
+    np.testing.assert_allclose(found, optimize.minimize(objective, np.zeros(3)).x, atol=1e-4)
+
+
+@hypothesis.settings(max_examples=8)
+@hypothesis.given(st.floats(-6, 6), st.floats(-6, 6), st.floats(-1e3, 1e3), st.integers(0))
+def test_follows_units_and_ignores_order(fit, power, y_power, shift, seed):
+    a, b, order = 10**power, -(10**y_power), np.random.default_rng(seed).permutation(1000)
+    moved = jd.regression(
+        (W[order] + shift) * a, (Y[order] + shift / 10) * b, jd.noise.Normal(0.5 * a)
+    )
+    assert gap(moved.predict((AT + shift) * a) / b - shift / 10, fit.predict(AT)) < 1e-4
+
+
+def test_two_values_give_a_curve_between_them():
+    y = np.random.default_rng(1).random(1000) < special.expit(2 * X)
+    curve = jd.regression(W, y + 1000, NOISE)
+    assert gap(curve.predict(AT) - 1000, special.expit(2 * AT)) < 0.08
+    far = curve.predict(30 * AT)
+    assert 1000 <= far.min() < far.max() <= 1001
+
+
+@pytest.mark.parametrize("kind", ["skewed", "uneven", "counts", "mostly 0"])
+def test_other_noise_in_y_leaves_no_bias(kind):
+    rng = np.random.default_rng(2)
+    x, u, e = rng.normal(size=(3, 30_000))
+    mean = 1.5 + np.sin(2 * x)
+    y = {
+        "skewed": mean + 0.5 * (rng.exponential(size=len(x)) - 1),
+        "uneven": mean + 0.4 * e * np.exp(x / 2),
+        "counts": rng.poisson(mean),
+        "mostly 0": np.where(e > 0.6745, 4 * mean, 0),
+    }[kind]
+    bias = distance(jd.regression(x + 0.5 * u, y, NOISE), 1.5 + np.sin(2 * AT))
+    assert bias < (0.15 if kind == "mostly 0" else 0.05)
+
+
+def test_weights_and_one_sd_a_row(fit):
+    w, y, weights = np.r_[W, np.nan, 0], np.r_[Y, 0, np.nan], np.r_[np.full(1000, 1e3), 0, 1]
+    noise = jd.noise.Normal(sd=np.r_[np.full(1001, 0.5), np.inf])
+    assert gap(jd.regression(w, y, noise, weights=weights).predict(AT), fit.predict(AT)) < 1e-4
+    sd = np.r_[np.linspace(0, 1.5, 1000), 1, 1]
+    uneven = jd.regression(
+        np.r_[X + sd[:-2] * U, 0, 0], np.r_[Y, 0, 0], jd.noise.Normal(sd), weights=sd + 1
+    )
+    assert distance(uneven, np.sin(2 * AT)) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("truth", "gross"), [(np.sin, True), (lambda x: 3 * np.exp(-((x - 50) ** 2) / 3), False)]
+)
+def test_many_waves_or_a_spike_get_a_finer_mesh(truth, gross):
+    rng, noise = np.random.default_rng(5), jd.noise.Normal(sd=0.2)
+    x, points = rng.uniform(0, 100, 1000), np.linspace(3, 97, 500)
+    w, y = x + 0.2 * rng.normal(size=1000), truth(x) + 0.3 * rng.normal(size=1000)
+    error = jd.regression(w, y, noise).predict(points) - truth(points)
+    assert error.std() < 0.25 * truth(points).std()
+    with pytest.raises(ValueError, match="mesh=512") if gross else contextlib.nullcontext():
+        jd.regression(w, y, noise, mesh=128)
+
+
+def test_constant_and_missing_y():
+    np.testing.assert_allclose(jd.regression(W, np.full(1000, 3), NOISE).predict(AT), 3)
+    with pytest.raises(ValueError, match="y has 1 missing"):
+        jd.regression(W, np.r_[np.nan, Y[1:]], NOISE)
+
+
+def test_derivatives_of_the_curve_and_its_density(x64):
+    def statistic(t):
+        w, y = W[:200] + 0.3 * t * E[200:400], Y[:200] + 0.3 * t * U[200:400]
+        noise, weights = jd.noise.Normal(sd=0.5 + 0.2 * t), jnp.exp(0.3 * t * X[200:400])
+        curve = jd.regression(w, y, noise, weights=weights)
+        return curve.predict(0.6) + curve.density.logpdf(1.0)
+
+    assert_derivatives(statistic, 0.1, step=1e-3, rtol=1e-3)
+
+
+def test_a_y_that_is_often_zero():
+    latent = stats.norm(0.3 + AT, 0.5)
+    truth = (0.3 + AT) * latent.sf(0) + 0.25 * latent.pdf(0)
+    curves = [
+        jd.regression(x + 0.5 * u, np.maximum(x + 0.3 + 0.5 * e, 0), NOISE)
+        for x, u, e in np.random.default_rng(1).normal(size=(16, 3, 1000))
+    ]
+    assert np.mean([distance(curve, truth) for curve in curves]) < 0.045
+
+
+def test_coarse_rounding_counts_as_error():
+    curve = jd.regression(np.round(X + 0.3 * U), Y, jd.noise.Normal(sd=0.3))
+    assert distance(curve, np.sin(2 * AT)) < 0.15
