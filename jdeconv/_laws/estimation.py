@@ -19,10 +19,6 @@ from jdeconv._laws.noise import Noise
 _REACH, _BINS = 24.0, 2048
 _FEWEST = {"empirical": 20, "normal": 3, "laplace": 3}
 
-#: Set by a caller who knows that traced replicates have no gaps, and retries if one turns up.
-#: All rows then share one sd, which makes a fit several times faster.
-complete = jax.make_user_context(False)
-
 
 def from_replicates(
     matrix: Any, *, family: str = "empirical", weights: Any = None
@@ -64,9 +60,6 @@ def from_replicates(
     if not traced:
         law.check.raise_if_failed()
     sd = law.sd if traced else np.asarray(law.sd)
-    if traced and complete.value:
-        sd = jnp.where(seen.all(), sd / matrix.shape[1] ** 0.5, np.nan)
-        return jnp.where(counts > 0, w, np.nan), law.replace(sd=sd)
     if not traced and counts.min() == counts.max():
         return w, law.replace(sd=sd / dtype.type(np.sqrt(counts[0])))
     sd = xp.where(counts > 0, sd / xp.sqrt(xp.maximum(counts, 1).astype(dtype)), np.inf)

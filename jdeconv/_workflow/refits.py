@@ -16,7 +16,6 @@ from tqdm import tqdm
 from jdeconv._base.compilation import untransformed
 from jdeconv._base.containers import column, numbers
 from jdeconv._base.status import Check
-from jdeconv._laws.estimation import complete
 from jdeconv._laws.noise import Noise
 from jdeconv._workflow.resampling import Samples
 
@@ -57,8 +56,7 @@ class Study:
         if untransformed():
             # The estimators are compiled already. A jit around a new statistic would redo them.
             shown = tqdm(numbers, unit="batch", delay=2, leave=False, disable=None)
-            with complete(not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(self.given))):
-                found = np.concatenate([batch(part) for part in shown])[: samples.size]
+            found = np.concatenate([batch(part) for part in shown])[: samples.size]
             for k in np.flatnonzero(~np.isfinite(found).all(1)):
                 found[k] = self._alone(*samples.draw(jnp.int32(k)), first=not (self.made or k))
             values = jnp.asarray(found)

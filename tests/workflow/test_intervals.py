@@ -141,7 +141,7 @@ def test_a_classical_fit_is_widened_to_cover_the_truth():
     assert found(lambda w: jd.kde(w, noise, bandwidth=bare[1, 2]).pdf(0.0))[1] < truth
 
 
-def test_complete_replicates_share_one_sd_and_a_gap_is_never_overlooked():
+def test_a_gap_in_replicates_is_never_overlooked():
     table = W[:, None] + RNG.normal(size=(240, 3))
 
     def statistic(table, limit=np.inf):
@@ -150,7 +150,7 @@ def test_complete_replicates_share_one_sd_and_a_gap_is_never_overlooked():
         return jnp.nanmean(w), jnp.min(noise.sd), noise.sd.ndim
 
     shared = jd.interval(statistic, table, refits=15)
-    assert shared.high[2] == 0 and shared.estimate[1] == pytest.approx(3**-0.5, rel=0.1)
+    assert shared.estimate[1] == pytest.approx(3**-0.5, rel=0.1)
     made = jd.interval(lambda table: statistic(table, 6), table, refits=15)
     given = jd.interval(statistic, np.where(table > 6, np.nan, table), refits=15)
     np.testing.assert_allclose(np.array([*made])[:, :2], np.array([*given])[:, :2], 1e-5)
