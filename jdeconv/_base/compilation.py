@@ -5,21 +5,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
-from jax.extend.core import get_opaque_trace_state
+
+from jdeconv._base.tracing import untransformed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # On a CPU, the older of JAX 0.10's two code generators compiles these programs in 60% of the time,
 # and runs them as fast. It is slower on long columns, and later versions have only the newer one.
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-
-with jax.ensure_compile_time_eval():
-    _UNTRANSFORMED = get_opaque_trace_state()
-
-
-def untransformed() -> bool:
-    """Whether the caller is outside every transformation."""
-    return get_opaque_trace_state() == _UNTRANSFORMED
 
 
 def compiled(*static: str) -> Callable[[F], F]:

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jdeconv._base.compilation import untransformed
 from jdeconv._base.pytree import Pytree
+from jdeconv._base.tracing import concrete, is_traced, untransformed
 
 
 class Status(enum.IntEnum):
@@ -210,13 +210,3 @@ class Result(Pytree):
 def explain(status: int, a: float = 0, b: float = 0) -> str:
     """The message for a status and its figures."""
     return _MESSAGES[Status(status)].format(a, b)
-
-
-def concrete(value: Any) -> Any:
-    """The value if it is known, as it is in a plain call or under `grad` alone. Otherwise None."""
-    return value.to_concrete_value() if isinstance(value, jax.core.Tracer) else value
-
-
-def is_traced(*trees: Any) -> bool:
-    """Whether a transformation is acting on any of these."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))

@@ -11,7 +11,8 @@ from jdeconv._base.containers import numbers, points
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import is_double, lookup, without_rounding
 from jdeconv._base.roots import bisect, implicit_root
-from jdeconv._base.status import Result, is_traced
+from jdeconv._base.status import Result
+from jdeconv._base.tracing import is_traced
 from jdeconv._fits.positive_part import Cells, above
 from jdeconv._fits.spline import Spline
 from jdeconv._summary.axis import Axis

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.chunks import map_points
 from jdeconv._base.containers import less, points
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.linalg import whitening
@@ -63,11 +64,7 @@ class NormalKernels(Pytree):
 
     def _each(self, function: Callable[[Array], Array], x: Array | None) -> Array:
         z = self.centres.T if x is None else matmul(x, self.whitening.T)
-        block = max(8, _PAIRS // self.centres.shape[1])
-        if len(z) <= block:
-            return jax.vmap(function)(z)
-        blocks = jnp.pad(z, ((0, -len(z) % block), (0, 0))).reshape(-1, block, z.shape[1])
-        return jax.lax.map(jax.checkpoint(jax.vmap(function)), blocks).ravel()[: len(z)]
+        return map_points(function, z, max(8, _PAIRS // self.centres.shape[1]))
 
 
 class Mixture(Result):

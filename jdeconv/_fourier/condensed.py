@@ -1,10 +1,10 @@
 """A few weighted rows that stand in for many in a least squares problem."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.chunks import fold_chunks
 from jdeconv._base.containers import CHUNK
 from jdeconv._base.numerics import cell_of, is_double
 from jdeconv._base.splines import add_stencils, lagrange_pieces, stencil
@@ -22,16 +22,12 @@ def condensed(
     taps = 8 if is_double(z.dtype) else 6
     pitch = 2 * reach / (nodes - taps)
 
-    def add(total: Array, rows: Array) -> tuple[Array, None]:
+    def visit(rows: tuple[Array, ...], _: int) -> list[Array]:
         first, u = cell_of((rows[0] + reach) / pitch, nodes - taps + 1)
         shares = stencil(lagrange_pieces(taps, z.dtype), u - 0.5)
-        parts = [add_stencils((nodes,), first[:, None], shares * v[:, None]) for v in rows[1:]]
-        return total + jnp.stack(parts), None
+        return [add_stencils((nodes,), first[:, None], shares * v[:, None]) for v in rows[1:]]
 
-    chunk = min(CHUNK, len(z))
-    rows = jnp.pad(jnp.stack([z, weights, weights * y], 1), ((0, -len(z) % chunk), (0, 0)))
-    chunks = rows.reshape(-1, chunk, 3).swapaxes(1, 2)
-    totals, sums = jax.lax.scan(add, jnp.zeros((2, nodes), z.dtype), chunks)[0]
+    totals, sums = fold_chunks(visit, (z, weights, weights * y), CHUNK)
     square = jnp.sum(weights * y**2) / weights.sum()
     size, signs = jnp.sqrt(jnp.where(square > 0, square, 1)), np.array([[1], [-1]], z.dtype)
     places = pitch * (np.arange(nodes, dtype=z.dtype) - (taps // 2 - 1)) - reach

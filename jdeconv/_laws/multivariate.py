@@ -11,7 +11,7 @@ from jax.scipy.stats import multivariate_normal
 from jdeconv._base.containers import numbers
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
-from jdeconv._base.status import is_traced
+from jdeconv._base.tracing import is_traced
 
 
 class MultivariateNormal(Pytree):

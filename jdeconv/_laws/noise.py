@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.numerics import cell_of
-from jdeconv._base.status import Check, Status, is_traced
+from jdeconv._base.status import Check, Status
+from jdeconv._base.tracing import is_traced
 from jdeconv._laws.observation import Observation
 
 # A law known only by its characteristic function is tabulated over ±_REACH standard deviations.

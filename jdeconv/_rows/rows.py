@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.chunks import add, fold_chunks, map_chunks
 from jdeconv._base.containers import CHUNK, column, padded_size, working_dtype
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.status import Status, explain
@@ -99,37 +100,18 @@ class Rows(Pytree):
     def fold(
         self,
         visit: Callable[[Chunk], T],
-        combine: Callable[[T, T], T] | None = None,
+        combine: Callable[[T, T], T] = add,
         start: T | None = None,
         chunk: int = CHUNK,
     ) -> T:
-        """Visit the rows a chunk at a time, and add up the results, or `combine` them from `start`.
-
-        Memory does not grow with the number of rows, in reverse mode either.
-        """
-        combine = combine or (lambda a, b: jax.tree.map(jnp.add, a, b))
+        """Add up the results for chunks of rows, or `combine` them from `start`."""
         if self.devices > 1 and len(self.w) % self.devices == 0:
             return self._on_devices(lambda part: part.fold(visit, combine, start, chunk), combine)
-        if len(self.w) <= chunk:
-            return visit(self.rows())
-        columns, firsts = self._chunks(chunk)
-
-        @jax.checkpoint
-        def step(total: T, piece: Any) -> tuple[T, None]:
-            return combine(total, visit(self._rows(*piece))), None
-
-        if start is None:
-            one = jax.tree.map(lambda values: values[0], columns)
-            start = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, self._rows(one, 0)))
-        return jax.lax.scan(step, start, (columns, firsts))[0]
+        return fold_chunks(lambda *c: visit(self._rows(*c)), self._columns(), chunk, combine, start)
 
     def map(self, visit: Callable[[Chunk], T], chunk: int = CHUNK) -> T:
         """Compute something for each row, padding included, a chunk at a time."""
-        if len(self.w) <= chunk:
-            return visit(self.rows())
-        step = jax.checkpoint(lambda piece: visit(self._rows(*piece)))
-        pieces = jax.lax.map(step, self._chunks(chunk))
-        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: len(self.w)], pieces)
+        return map_chunks(lambda *c: visit(self._rows(*c)), self._columns(), chunk)
 
     def _on_devices(self, fold: Callable[[Self], T], combine: Callable[[T, T], T]) -> T:
         """Let each device fold its own rows, so that only the results travel."""
@@ -147,12 +129,6 @@ class Rows(Pytree):
     def _columns(self) -> tuple[Any, ...]:
         own = {name: getattr(self, name) for name in ("w", "weights", "y", "counts")}
         return own, self.noise.columns()
-
-    def _chunks(self, chunk: int) -> tuple[Any, Array]:
-        def split(values: Array) -> Array:
-            return jnp.pad(values, (0, -len(values) % chunk)).reshape(-1, chunk)
-
-        return jax.tree.map(split, self._columns()), jnp.arange(0, len(self.w), chunk)
 
     def _rows(self, columns: Any, first: Any) -> Chunk:
         chunk = Chunk(**columns[0], noise=self.noise.with_columns(columns[1]))

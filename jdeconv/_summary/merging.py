@@ -12,7 +12,8 @@ from jax import Array
 
 from jdeconv._base.numerics import is_double
 from jdeconv._base.pytree import static
-from jdeconv._base.status import Check, Result, Status, is_traced
+from jdeconv._base.status import Check, Result, Status
+from jdeconv._base.tracing import is_traced
 from jdeconv._laws.noise import Noise
 from jdeconv._rows.layout import check_rows
 from jdeconv._rows.rows import Chunk, Rows, make_rows

@@ -9,6 +9,7 @@ from jax import Array
 from jax.random import key_data, wrap_key_data
 from jax.scipy.special import logit
 
+from jdeconv._base.chunks import map_points
 from jdeconv._base.containers import less
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.roots import implicit_root, rising_root
@@ -106,8 +107,4 @@ class BerksonDensity(Density):
 
 
 def _blockwise(function: Callable[[Array], Array], x: Array) -> Array:
-    if x.size <= _POINTS:
-        return jnp.vectorize(function)(x)
-    blocks = jnp.pad(x.ravel(), (0, -x.size % _POINTS), mode="edge").reshape(-1, _POINTS)
-    values = jax.lax.map(jax.checkpoint(jax.vmap(function)), blocks)
-    return values.ravel()[: x.size].reshape(x.shape)
+    return map_points(function, x.ravel(), _POINTS).reshape(x.shape)

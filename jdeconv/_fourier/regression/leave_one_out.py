@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.chunks import fold_chunks
 from jdeconv._base.numerics import cell_of, is_double, lookup, smoothstep, squared
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.splines import bspline_pieces, bspline_transform, stencil
@@ -65,17 +66,6 @@ class HeldOut(Pytree):
         every = every.replace(target=target, y=y, weight=weight)
         return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), some, kept_in, every)
 
-    def chunks(self) -> Self:
-        """These rows in chunks along a new first axis, padded with rows that count for nothing."""
-        size = min(_CHUNK, self.y.shape[1])
-
-        def split(values: Array) -> Array:
-            padding = [(0, 0), (0, -values.shape[1] % size)] + [(0, 0)] * (values.ndim - 2)
-            pieces = jnp.pad(values, padding).reshape(len(values), -1, size, *values.shape[2:])
-            return pieces.swapaxes(0, 1)
-
-        return jax.tree.map(split, self)
-
 
 class LeaveOneOut(Criterion):
     """One level of SIMEX. The grid is periodic, with room for the widest bandwidth in `bounds`."""
@@ -117,12 +107,10 @@ class LeaveOneOut(Criterion):
             t = sums[-size:] - own[:size] * rows.y - moved * s[:size]
             return jnp.sum(rows.weight * (rows.y - moved - intercept(s, t, ridges)) ** 2)
 
-        def chunk(rows: HeldOut) -> Array:
-            return jax.vmap(error)(moments, rows).sum()
+        def chunk(rows: HeldOut, _: int) -> Array:
+            return jax.vmap(error, (0, 1))(moments, rows).sum()
 
-        if self.rows.y.shape[1] <= _CHUNK:
-            return chunk(self.rows)
-        return jax.lax.map(jax.checkpoint(chunk), self.rows.chunks()).sum()
+        return fold_chunks(chunk, jax.tree.map(lambda x: x.swapaxes(0, 1), self.rows), _CHUNK)
 
     def checked(self, h: Array) -> Check:
         return self.spectrum.checked(Check.passed(), self.smoother.kernel, h / self.spectrum.step)

@@ -9,7 +9,8 @@ from jax import Array
 
 from jdeconv._base.numerics import is_double, smoothstep
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._base.status import Check, concrete
+from jdeconv._base.status import Check
+from jdeconv._base.tracing import is_known
 from jdeconv._fourier.regression.leave_one_out import (
     HeldOut,
     LeaveOneOut,
@@ -46,7 +47,7 @@ class Draws(Pytree):
         if operator.index(count) < 1:
             raise ValueError(f"draws must be 1 or more, but got {count}.")
         data = None if key is None else jax.random.key_data(key)
-        known = all(concrete(leaf) is not None for leaf in jax.tree.leaves((sample, data, options)))
+        known = is_known(sample, data, options)
         return cls(data, 1 if isinstance(sample.noise, Exact) else count, known)
 
     def errors(self, rows: Chunk) -> Array:

@@ -11,7 +11,8 @@ from jax import Array
 from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import isolated
 from jdeconv._base.numerics import is_double, matmul
-from jdeconv._base.status import Check, Result, Status, concrete
+from jdeconv._base.status import Check, Result, Status
+from jdeconv._base.tracing import concrete
 from jdeconv._fits.normal_mixture import Mixture, NormalKernels
 from jdeconv._fourier.kde import kde
 from jdeconv._fourier.lattice import Stencils

@@ -9,7 +9,8 @@ import optax
 from jax import Array
 
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._base.status import Check, Status, is_traced
+from jdeconv._base.status import Check, Status
+from jdeconv._base.tracing import is_traced
 from jdeconv._fourier.smoothing import Selector, smoothing_option
 from jdeconv._fourier.weighted.problem import Problem
 from jdeconv._fourier.weighted.ridge import cross_validation

@@ -11,7 +11,8 @@ from jax import Array
 from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import gate
 from jdeconv._base.numerics import matmul, power_of_two
-from jdeconv._base.status import Check, Result, Status, concrete
+from jdeconv._base.status import Check, Result, Status
+from jdeconv._base.tracing import concrete, is_known
 from jdeconv._fourier.weighted.sheather_jones import first_cells, sheather_jones
 from jdeconv._laws.families import Exact, Normal
 from jdeconv._laws.kernels import Gaussian
@@ -119,7 +120,7 @@ def _along(table: Table, directions: Any, cells: int | None, strict: bool) -> _B
         size = first_cells(sample) if cells is None else cells
         return fit(_sheather_jones, sample, sample, strict, cells=size, kernel=Gaussian())
 
-    if any(concrete(leaf) is None for leaf in jax.tree.leaves(table)):
+    if not is_known(table):
         return jax.vmap(one)(directions)
     found = []
     for direction in directions:

@@ -1,0 +1,29 @@
+"""The one place that knows whether a call is plain, or under a transformation."""
+
+from typing import Any
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+with jax.ensure_compile_time_eval():
+    _UNTRANSFORMED = get_opaque_trace_state()
+
+
+def untransformed() -> bool:
+    """Whether the caller is outside every transformation."""
+    return get_opaque_trace_state() == _UNTRANSFORMED
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether a transformation is acting on any of these."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def concrete(value: Any) -> Any:
+    """The value if it is known, as it is in a plain call or under `grad` alone. Otherwise None."""
+    return value.to_concrete_value() if isinstance(value, jax.core.Tracer) else value
+
+
+def is_known(*trees: Any) -> bool:
+    """Whether all of these have `concrete` values, so that sizes can follow them."""
+    return all(concrete(leaf) is not None for leaf in jax.tree.leaves(trees))
