@@ -1,40 +1,93 @@
 """The error laws that `estimation` returns."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.numerics import cell_of, lookup
+from jdeconv._base.numerics import cell_of, lookup, matmul, smoothstep
 from jdeconv._base.splines import bspline_pieces, stencil
 from jdeconv._base.status import Check
+from jdeconv._laws.error_mixture import (
+    COUNTS,
+    WIDTHS,
+    Y,
+    Z,
+    components,
+    densities_of_means,
+    position,
+)
 from jdeconv._laws.families import Normal
 from jdeconv._laws.noise import Noise
 
-#: The frequencies at which a standardised error's transform is kept.
-KNOTS = 2 * np.sinh(np.arange(128) / 32)
+# The frequencies at which the transform is kept.
+_KNOTS = 2 * np.sinh(np.arange(128) / 32)
 
 
 class Estimated(Noise):
-    """φ(t) = exp(residual(t)) (1 + κt²/2)^(−1/κ) for the standardised error.
+    """U / sd is `centre` + `unit` × a normal mixture, whose density is tabulated.
 
-    The second factor runs from normal (κ → 0) to Laplace (κ = 1). The residual makes φ follow the
-    empirical characteristic function while that stands above its noise, and then levels off.
+    Its φ(t) is exp(residual(t)) (1 + κt²/2)^(−1/κ). The residual makes φ follow the mixture's while
+    that stands above its sampling error. The second factor, which runs from normal (κ → 0) to
+    Laplace (κ = 1), then continues it with no zero, so that Fourier estimators can divide by it.
     """
 
+    check: Check
+    bias: Array
+    centre: Array
+    unit: Array
     kappa: Array
     residual: Array
-    bias: Array
-    check: Check
+    #: The log density and the distribution function at `Z`, with one row for each of `COUNTS`.
+    log_densities: Array
+    totals: Array
+
+    @classmethod
+    def of(cls, p: Array, size: Array, **fields: Any) -> Self:
+        """The mixture with weights p, which were estimated from `size` errors or differences."""
+        family = components(cls.symmetric)
+        single = matmul(family.pdf(Z).astype(p.dtype), p)
+        densities = densities_of_means(p) if cls.symmetric else single[None]
+        masses = densities * WIDTHS.astype(p.dtype)
+        totals = (jnp.cumsum(masses, 1) - masses / 2) / masses.sum(1, keepdims=True)
+
+        z = Z.astype(p.dtype) - matmul(masses[0], Z.astype(p.dtype))
+        kappa = matmul(masses[0], z**4) / matmul(masses[0], z**2) ** 2 / 3 - 1
+        # The κ with this kurtosis, kept smoothly between nearly normal and Laplace.
+        kappa = 0.05 + 0.095 * (jax.nn.softplus(10 * kappa) - jax.nn.softplus(10 * (kappa - 1)))
+        cf = matmul(family.cf(_KNOTS).astype(jnp.result_type(p, 1j)), p)
+        signal = cf.real * jnp.abs(cf) * 2**0.5 if cls.symmetric else jnp.abs(cf)
+        trust = jax.lax.cummin(smoothstep((signal[1:] * jnp.sqrt(size) - 2.5) / 5))
+        steps = jnp.log(jnp.where(trust > 0, cf[1:], 1) / jnp.where(trust > 0, cf[:-1], 1))
+        steps = steps.real if cls.symmetric else steps
+        steps -= jnp.diff(_log_tail(_KNOTS.astype(p.dtype), kappa))
+        residual = jnp.cumsum(jnp.pad(trust * steps, (1, 0)))
+        tables = {"log_densities": jnp.log(densities + 1e-9), "totals": totals}
+        return cls(1.0, kappa=kappa, residual=residual, **tables, **fields)
 
     def standard_cf(self, t: Array) -> Array:
-        return jnp.exp(self._log_cf(t) + 1j * t * self.bias)
+        return jnp.exp(self._log_cf(t) + 1j * t * self.centre)
+
+    def standard_logpdf(self, z: Array) -> Array:
+        z = (z - self.centre) / self.unit
+        beyond = jax.nn.relu(jnp.abs(z) - Z[-1].item())
+        return self._read(self.log_densities, z) - beyond - jnp.log(self.unit)
+
+    def standard_cdf(self, z: Array) -> Array:
+        return self._read(self.totals, (z - self.centre) / self.unit)
+
+    def standard_sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        dtype, count = self.totals.dtype, len(self.totals)
+        totals = (self.totals + np.arange(count, dtype=dtype)[:, None]).ravel()
+        chosen = jnp.round(self._row) + jax.random.uniform(key, shape, dtype, 1e-6, 1 - 1e-6)
+        y = jnp.interp(chosen, totals, np.tile(Y, count).astype(dtype))
+        return self.centre + self.unit * 2 * jnp.sinh(y)
 
     @property
     def mean(self) -> Any:
-        return self.sd * self.bias
+        return 0.0 if self.symmetric else self.sd * self.bias
 
     def checked(self, check: Check) -> Check:
         return check.then(self.check)
@@ -42,25 +95,35 @@ class Estimated(Noise):
     def standard_zero(self) -> Any:
         return np.inf
 
-    def _inverted(self) -> tuple[Array, Array]:
-        # Sampling noise rings about 0 in the tails. Below its height, the second factor takes over.
-        grid, mass = super()._inverted()
-        _, smooth = Noise._inverted(self.replace(residual=jnp.zeros_like(self.residual)))
-        tails = jnp.where(jnp.abs(grid - self.bias) > 3, mass, 0)
-        ringing = -1.5 * tails.min(-1, keepdims=True)
-        return grid, jax.nn.relu(mass - ringing) + jnp.minimum(smooth, ringing)
+    @property
+    def _row(self) -> Any:
+        return 0
+
+    def _read(self, tables: Array, z: Array) -> Array:
+        first, weights = position(z, len(Z))
+
+        def spline(table: Array, first: Array) -> Any:
+            return sum(weights[..., tap] * lookup(table, first + tap) for tap in range(4))
+
+        if len(tables) == 1:
+            return spline(tables[0], first)
+        row, u = cell_of(self._row, len(tables) - 1)
+        if not row.ndim:
+            return spline(tables[row] * (1 - u) + tables[row + 1] * u, first)
+        low, high = (spline(tables.ravel(), first + k * len(Z)) for k in (row, row + 1))
+        return low * (1 - u) + high * u
 
     def _log_cf(self, t: Array) -> Array:
-        knots = jnp.concatenate([self.residual[1:2].conj(), self.residual])
+        t, knots = t * self.unit, jnp.concatenate([self.residual[1:2].conj(), self.residual])
 
         def spline(t: Array) -> Array:
-            position = jnp.minimum(32 * jnp.arcsinh(t / 2), len(KNOTS) - 3)
-            index, u = cell_of(position, len(KNOTS) - 3)
+            place = jnp.minimum(32 * jnp.arcsinh(t / 2), len(_KNOTS) - 3)
+            index, u = cell_of(place, len(_KNOTS) - 3)
             weights = stencil(bspline_pieces(4, u.dtype), u)
             return (weights * lookup(knots, index[..., None] + np.arange(4))).sum(-1)
 
         residual = spline(jnp.abs(t)) - spline(jnp.zeros((), t.dtype))
-        return jnp.where(t < 0, residual.conj(), residual) + log_tail(t, self.kappa)
+        return jnp.where(t < 0, residual.conj(), residual) + _log_tail(t, self.kappa)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(sd={self.sd})"
@@ -72,25 +135,12 @@ class Averaged(Estimated):
     single_sd: Array
 
     symmetric: ClassVar[bool] = True
-    #: The counts whose densities are tabulated. Others are interpolated.
-    counts: ClassVar[np.ndarray] = np.array([1, 2, 3, 4, 6, 10, 20, 100])
 
     def standard_cf(self, t: Array) -> Array:
-        return self._cf_of_mean(t, self._count)
-
-    @property
-    def mean(self) -> Any:
-        return 0.0
+        return jnp.exp(self._count * self._log_cf(t / jnp.sqrt(self._count)))
 
     def single(self) -> Noise:
         return self.replace(sd=self.single_sd)
-
-    def standard_sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        grid, mass = self._table()
-        rows = jnp.arange(len(mass), dtype=grid.dtype)
-        totals = (jnp.cumsum(mass, -1) - mass / 2 + rows[:, None]).ravel()
-        chosen = jnp.round(self._row) + jax.random.uniform(key, shape, grid.dtype, 1e-5, 1 - 1e-5)
-        return jnp.interp(chosen, totals, jnp.tile(grid, len(mass)))
 
     @property
     def _count(self) -> Array:
@@ -99,18 +149,8 @@ class Averaged(Estimated):
 
     @property
     def _row(self) -> Array:
-        rows = np.arange(len(self.counts), dtype=self._dtype)
-        return jnp.interp(self._count, self.counts.astype(self._dtype), rows)
-
-    def _cf_of_mean(self, t: Array, count: Array) -> Array:
-        return jnp.exp(count * self._log_cf(t / jnp.sqrt(count)))
-
-    def _tabulated_cf(self, t: Array) -> Array:
-        return self._cf_of_mean(t, jnp.asarray(self.counts, t.dtype)[:, None])
-
-    def _entry(self, table: Array, index: Array) -> Array:
-        row, u = cell_of(self._row, len(table) - 1)
-        return table[row, index] * (1 - u) + table[row + 1, index] * u
+        counts = COUNTS.astype(self._dtype)
+        return jnp.interp(self._count, counts, np.arange(len(counts), dtype=counts.dtype))
 
 
 class EstimatedNormal(Normal):
@@ -120,13 +160,9 @@ class EstimatedNormal(Normal):
     single_sd: Array
 
     single = Averaged.single  # type: ignore[assignment]
-
-    def checked(self, check: Check) -> Check:
-        return check.then(self.check)
-
+    checked = Estimated.checked  # type: ignore[assignment]
     __repr__ = Estimated.__repr__  # type: ignore[assignment]
 
 
-def log_tail(t: Any, kappa: Array) -> Array:
-    """log φ of the law that runs from normal (κ → 0) to Laplace (κ = 1)."""
+def _log_tail(t: Any, kappa: Array) -> Array:
     return -jnp.log1p(kappa * t**2 / 2) / kappa

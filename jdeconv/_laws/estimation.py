@@ -9,14 +9,14 @@ from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import column, numbers, padded_size, working_dtype
-from jdeconv._base.numerics import cell_of, matmul, smoothstep
-from jdeconv._base.splines import add_stencils, bspline_pieces, bspline_transform, stencil
-from jdeconv._base.status import Check, Status, is_traced
-from jdeconv._laws.estimated import KNOTS, Averaged, Estimated, EstimatedNormal, log_tail
+from jdeconv._base.status import Check, Status
+from jdeconv._base.tracing import is_traced
+from jdeconv._laws.error_mixture import fit_differences, fit_errors, laplace_weights
+from jdeconv._laws.estimated import Averaged, Estimated, EstimatedNormal
 from jdeconv._laws.noise import Noise
 
-# Standardised errors are binned over ±_REACH.
-_REACH, _BINS = 24.0, 2048
+# A replicate is compared with at most so many others. More would add almost nothing.
+_PARTNERS = 6
 _FEWEST = {"empirical": 20, "normal": 3, "laplace": 3}
 
 
@@ -25,7 +25,7 @@ def from_replicates(
 ) -> tuple[Any, Noise]:
     """Row means of repeated measurements, and the law of each mean's error.
 
-    Differences within a row estimate |φ_U|² (Delaigle, Hall and Meister 2008). A row with one
+    The law is fitted to differences within rows (Delaigle, Hall and Meister 2008). A row with one
     measurement is kept, with a larger error. A row with none gets an infinite sd, and is ignored.
 
     Args:
@@ -47,6 +47,11 @@ def from_replicates(
     if matrix.ndim != 2 or matrix.shape[1] < 2:
         raise ValueError(
             f"matrix must have at least two replicates as columns, but has shape {matrix.shape}."
+        )
+    if 0 < len(matrix) < min(20, matrix.shape[1] / 10):
+        raise ValueError(
+            f"matrix has only {len(matrix)} rows, but {matrix.shape[1]} columns. Are its rows the "
+            "subjects? If they are the replicates, pass its transpose."
         )
     traced, dtype = is_traced(matrix, weights), working_dtype(matrix)
     xp: Any = jnp if traced else np
@@ -109,6 +114,23 @@ def _standardised(deviations: Array, weights: Array, freedom: Array) -> tuple[Ar
     return z / sd, sd * unit
 
 
+def _bulk(z: Array, weights: Array, centred: bool) -> tuple[Array, Array]:
+    """The mean and sd of standardised errors, 0 and 1, unless a heavy tail drags those away."""
+
+    def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        centre, scale = state
+        squares = ((z - centre) / scale) ** 2
+        shares = weights / (9 + squares) / weights.sum()
+        centre = centre if centred else jnp.sum(shares * z) / shares.sum()
+        # For normal errors this settles at 1.15, so that chance seldom takes it below 1.
+        return centre, jnp.maximum(scale * jnp.sqrt(jnp.sum(shares * squares) / 0.0684), 1e-6)
+
+    zero = jnp.zeros((), z.dtype)
+    centre, scale = jax.lax.fori_loop(0, 24, step, (zero, zero + 1))
+    unit = jnp.minimum(scale, 1)
+    return centre * (1 - unit**2), unit
+
+
 @compiled("family")
 def _pooled(deviations: Array, seen: Array, weights: Array, *, family: str) -> Any:
     """The law of one replicate."""
@@ -121,22 +143,31 @@ def _pooled(deviations: Array, seen: Array, weights: Array, *, family: str) -> A
     if family == "normal":
         return EstimatedNormal(1.0, check, sd).replace(sd=sd)
     zero = jnp.zeros_like(sd)
-    kappa, residual = zero + 1, jnp.zeros(len(KNOTS), sd.dtype)
-    if family == "empirical":
-        # Each row's pairs share its degrees of freedom.
-        share = (v / jnp.maximum(counts, 1) / jnp.sum(v * freedom))[:, None]
+    fields = {"check": check, "bias": zero, "centre": zero, "single_sd": sd}
+    if family == "laplace":
+        law = Averaged.of(jnp.asarray(laplace_weights(), sd.dtype), zero, unit=zero + 1, **fields)
+        return law.replace(sd=sd, kappa=zero + 1)
+    differences, both = _differences(z, seen)
+    # Each row's pairs share its degrees of freedom.
+    shares = both * (v * freedom / jnp.maximum(both.sum(1), 1))[:, None]
+    unit = _bulk(differences / 2**0.5, shares, centred=True)[1]
+    p = fit_differences(differences / unit, shares, size)
+    return Averaged.of(p, size, unit=unit, **fields).replace(sd=sd)
 
-        def pairs(total: Array, lag: Array) -> tuple[Array, None]:
-            both = seen & jnp.roll(seen, lag, 1)
-            return total + _binned(z - jnp.roll(z, lag, 1), share * both), None
 
-        lags = jnp.arange(1, z.shape[1])
-        histogram = jax.lax.scan(pairs, jnp.zeros(_BINS, z.dtype), lags)[0]
-        power = _transform(histogram).real
-        kappa = _kappa(2 * _excess_kurtosis(histogram))
-        log_cf = jnp.log(jnp.maximum(power, 1e-9)) / 2
-        residual = _residual(jnp.diff(log_cf), power * jnp.sqrt(2 * size), kappa)
-    return Averaged(1.0, kappa, residual, zero, check, sd).replace(sd=sd)
+def _differences(z: Array, seen: Array) -> tuple[Array, Any]:
+    """Each replicate less the next few of its row, and which of those pairs exist."""
+    columns = z.shape[1]
+    if columns <= _PARTNERS + 1:
+        i, j = np.triu_indices(columns, 1)
+        return z[:, i] - z[:, j], seen[:, i] & seen[:, j]
+    # With its gaps closed up, each row is a ring.
+    places = jnp.where(seen, jnp.cumsum(seen, 1) - 1, columns)
+    z = jnp.zeros_like(z).at[np.arange(len(z))[:, None], places].set(z, mode="drop")
+    i, lag = np.divmod(np.arange(columns * _PARTNERS // 2), _PARTNERS // 2)
+    counts = seen.sum(1, keepdims=True)
+    partners = jnp.take_along_axis(z, (i + lag + 1) % jnp.maximum(counts, 1), 1)
+    return z[:, i] - partners, (i < counts) & (lag + 1 < counts)
 
 
 @compiled()
@@ -146,48 +177,10 @@ def _sampled(u: Array, weights: Array) -> Estimated:
     check = _checked(jnp.sum(~jnp.isfinite(u)), weights, size, _FEWEST["empirical"])
     mean = jnp.sum(v * u)
     z, sd = _standardised(jnp.where(weights != 0, u - mean, 0), v, 1 - 1 / size)
-    histogram = _binned(z, v)
-    cf, kappa = _transform(histogram), _kappa(_excess_kurtosis(histogram))
-    residual = _residual(jnp.log(cf[1:] / cf[:-1]), jnp.abs(cf) * jnp.sqrt(size), kappa)
+    centre, unit = _bulk(z, v, centred=False)
+    p = fit_errors((z - centre) / unit, v, size)
     # A constant error is a bias. A tiny sd lets the law carry it.
     sd = jnp.maximum(sd, 1e-6 * jnp.abs(mean))
-    return Estimated(1.0, kappa, residual, mean / jnp.where(sd > 0, sd, 1), check).replace(sd=sd)
-
-
-def _binned(z: Array, weights: Array) -> Array:
-    position = jnp.clip(z.ravel() * (_BINS / (2 * _REACH)) + (_BINS // 2 - 1), 0, _BINS - 3)
-    index, u = cell_of(position, _BINS - 3)
-    blocks = stencil(bspline_pieces(4, u.dtype), u) * weights.ravel()[:, None]
-    return add_stencils((_BINS,), index[:, None], blocks)
-
-
-def _centres(dtype: Any) -> np.ndarray:
-    return np.linspace(-_REACH, _REACH, _BINS, endpoint=False, dtype=dtype)
-
-
-def _transform(histogram: Array) -> Array:
-    dtype = histogram.dtype
-    angles, histogram = np.outer(KNOTS, _centres(float)), histogram / histogram.sum()
-    cos, sin = (matmul(wave(angles).astype(dtype), histogram) for wave in (np.cos, np.sin))
-    spread = bspline_transform(jnp.asarray(KNOTS * 2 * _REACH / _BINS, dtype), 4)
-    return jax.lax.complex(cos, sin) / spread
-
-
-def _excess_kurtosis(histogram: Array) -> Array:
-    z = _centres(histogram.dtype)
-    return jnp.sum(histogram * z**4) * histogram.sum() / jnp.sum(histogram * z**2) ** 2 - 3
-
-
-def _kappa(excess_kurtosis: Array) -> Array:
-    """The tail with this kurtosis, kept smoothly between nearly normal and Laplace."""
-    kappa = excess_kurtosis / 3
-    return 0.05 + 0.95 * (jax.nn.softplus(10 * kappa) - jax.nn.softplus(10 * (kappa - 1))) / 10
-
-
-def _residual(steps: Array, signal_to_noise: Array, kappa: Array) -> Array:
-    """Add up the steps of the empirical log φ, less the tail's, for as long as they are signal."""
-    trust = jax.lax.cummin(smoothstep((signal_to_noise[1:] - 2.5) / 5))
-    departure = jnp.where(trust > 0, steps, 0) - jnp.diff(
-        log_tail(KNOTS.astype(kappa.dtype), kappa)
-    )
-    return jnp.cumsum(jnp.pad(trust * departure, (1, 0)))
+    bias = mean / jnp.where(sd > 0, sd, 1)
+    law = Estimated.of(p, size, check=check, bias=bias, centre=bias + centre, unit=unit)
+    return law.replace(sd=sd)

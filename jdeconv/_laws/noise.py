@@ -138,28 +138,18 @@ class Noise(Observation):
 
     def _table(self) -> tuple[Array, Array]:
         """A grid of U / sd and the probability of each point."""
-        grid, mass = self._inverted()
-        mass = jnp.maximum(mass, 0)
-        return grid, mass / mass.sum(-1, keepdims=True)
-
-    def _inverted(self) -> tuple[Array, Array]:
         step = 2 * _REACH / _POINTS
         centre = jax.lax.stop_gradient(self.replace(sd=jnp.ones((), self._dtype)).mean)
         t = (2 * np.pi * np.fft.rfftfreq(_POINTS, step)).astype(self._dtype)
         # Blurring by a cell and a half stops a jump in the density from ringing.
-        spectrum = self._tabulated_cf(jnp.asarray(t)) * jnp.exp(
+        spectrum = self.standard_cf(jnp.asarray(t)) * jnp.exp(
             -1j * t * centre - 0.5 * (1.5 * step * t) ** 2
         )
         grid = centre + step * jnp.arange(-_POINTS // 2, _POINTS // 2, dtype=self._dtype)
-        return grid, jnp.fft.fftshift(jnp.fft.irfft(spectrum.conj()), -1)
+        mass = jnp.maximum(jnp.fft.fftshift(jnp.fft.irfft(spectrum.conj())), 0)
+        return grid, mass / mass.sum()
 
     def _interpolate(self, table: Array, distance: Array) -> Array:
         position = jnp.clip(distance * (_POINTS / (2 * _REACH)), 0, _POINTS - 1)
         index, offset = cell_of(position, _POINTS - 1)
-        return self._entry(table, index) * (1 - offset) + self._entry(table, index + 1) * offset
-
-    def _tabulated_cf(self, t: Array) -> Array:
-        return self.standard_cf(t)
-
-    def _entry(self, table: Array, index: Array) -> Array:
-        return table[index]
+        return table[index] * (1 - offset) + table[index + 1] * offset

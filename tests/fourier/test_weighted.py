@@ -12,8 +12,8 @@ from scipy import stats
 import jdeconv as jd
 from benchmarks.random_problems import problem
 from jdeconv._fourier.weighted.ridge import assign_folds
-from tests import weighted_formulas as formulas
 from tests.formulas import Exponential, assert_derivatives, bimodal, gap
+from tests.fourier import weighted_formulas as formulas
 
 W, X, NOISE = bimodal(200), np.linspace(-6, 7, 131), jd.noise.Normal(sd=0.5)
 

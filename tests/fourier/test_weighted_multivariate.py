@@ -6,8 +6,8 @@ import pytest
 from scipy import special, stats
 
 import jdeconv as jd
-from tests import weighted_formulas as formulas
 from tests.formulas import gap
+from tests.fourier import weighted_formulas as formulas
 
 
 def correlated(n, d):
