@@ -52,7 +52,7 @@ def markdown(docstring: str) -> str:
         heading, _, rest = block.partition("\n")
         if block.startswith(">>>"):
             block = f"```pycon\n{block}\n```"
-        elif heading == "Args:":
+        elif heading in ("Args:", "Attributes:"):
             block = re.sub(r"(?m)^    (\w+):", r"- `\1`:", rest).replace("\n        ", "\n  ")
         elif heading == "Returns:":
             block = "Returns: " + inspect.cleandoc(rest)

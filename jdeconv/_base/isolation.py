@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jdeconv._base.status import Result, concrete, is_traced
+from jdeconv._base.status import Result, Status, concrete, is_traced
+from jdeconv._base.tracing import untransformed
 
 R = TypeVar("R", bound=Result)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -73,6 +74,20 @@ def evaluated(method: F) -> F:
     def compiled(result: Result, *arguments: Any) -> Any:
         if result.ok.ndim:
             raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
-        return jax.tree.map(result.check.mask, method(result, *gate(result.ok, arguments)))
+        result = jax.tree.map(_available, result)
+        return jax.tree.map(result.check.sealed, method(result, *gate(result.ok, arguments)))
 
-    return cast(F, compiled)
+    @functools.wraps(method)
+    def call(result: Result, *arguments: Any) -> Any:
+        values = compiled(result, *arguments)
+        found = result.check.read() if untransformed() else None
+        if found and found[0] == Status.NEEDS_X64:
+            result.check.raise_if_failed()
+        return values
+
+    return cast(F, call)
+
+
+def _available(leaf: Any) -> Any:
+    """A float64 leaf keeps its type where x64 is off, though nothing can be computed in it."""
+    return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True))

@@ -24,7 +24,7 @@ class Pytree:
 
         def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
             values = node.__dict__
-            return [values[name] for name in leaves], tuple(values[name] for name in fixed)
+            return [values[name] for name in leaves], tuple(getattr(node, name) for name in fixed)
 
         def flatten_with_keys(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
             children, structure = flatten(node)
@@ -37,7 +37,7 @@ class Pytree:
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value}" for name, value in self.__dict__.items())
+        fields = ", ".join(f"{name}={x}" for name, x in vars(self).items() if name[0] != "_")
         return f"{type(self).__name__}({fields})"
 
     def replace(self, **changes: Any) -> Self:

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jdeconv._base.pytree import Pytree
+from jdeconv._base.containers import require_unit
+from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.tracing import concrete, is_traced, untransformed
 
 
@@ -40,6 +41,8 @@ class Status(enum.IntEnum):
     MESH_TOO_COARSE = 21
     IMPOSSIBLE = 22
     BAD_COUNTS = 23
+    ALTERED = 24
+    NEEDS_X64 = 25
 
 
 _DROP = "Drop those rows, or give them weight 0."
@@ -94,24 +97,43 @@ _MESSAGES = {
     "successes than trials, a row outside its truncation, or one that no X can give. " + _DROP,
     Status.BAD_COUNTS: "counts has {0:.0f} values that are not whole numbers of 0 or more. "
     "Pass sampling weights as `weights`.",
+    Status.ALTERED: "The fit's arrays were changed after it was made, as by an optimiser or weight "
+    "decay. Inside a model, hold jd.frozen(fit).",
+    Status.NEEDS_X64: "This fit was made in float64, and its offset, {1:.6g}, is too large for "
+    "float32. Subtract it and refit, or turn x64 on: jax.config.update('jax_enable_x64', True).",
 }
 
 
+# The record of a success. It is not 0, so that weight decay breaks it, and it is small, so that
+# the least step of an optimiser does.
+_SEAL = 2.0**-30
+
+
+class FailedError(ValueError):
+    """A failure that lies in the values, which under a transformation would be a status."""
+
+
 class Check(Pytree):
-    """The first failure of a computation: its status, and two figures for its message."""
+    """The first failure of a computation: its status, and two figures for its message.
+
+    Every result holds one that descends from the check of its rows, so it also carries their unit.
+    """
 
     record: Array
+    unit: str | None = static(default=None)
 
     @classmethod
-    def passed(cls, rows: ArrayLike = 0) -> Self:
-        """A check with no failure yet. Its first figure is then the number of rows."""
-        return cls(jnp.where(jnp.arange(3) == 1, jnp.asarray(rows, jnp.float32), 0))
+    def passed(cls, rows: ArrayLike = 0, offset: ArrayLike = 0, unit: str | None = None) -> Self:
+        """No failure yet. The figures are the number of rows, and any offset that needs x64."""
+        return cls(_record(_SEAL, rows, offset), unit)
+
+    def counting(self, rows: ArrayLike) -> Self:
+        """This failure, or a success with this number of rows."""
+        return Check.passed(rows, self.record[2], self.unit).then(self)  # type: ignore[return-value]
 
     def require(self, holds: ArrayLike, status: Status, a: ArrayLike = 0, b: ArrayLike = 0) -> Self:
         """Record `status`, with the figures `a` and `b`, unless `holds` or already failed."""
-        slot = jnp.arange(3)
-        a, b = (jax.lax.stop_gradient(jnp.asarray(figure, jnp.float32)) for figure in (a, b))
-        failure = jnp.where(slot == 0, int(status), jnp.where(slot == 1, a, b))
+        failure = _record(int(status), a, b)
         return self.replace(record=jnp.where(self.ok & ~jnp.asarray(holds), failure, self.record))
 
     def require_positive(self, smoothing: ArrayLike) -> Self:
@@ -121,11 +143,12 @@ class Check(Pytree):
 
     def then(self, later: "Check") -> Self:
         """This failure if there is one, and otherwise the later one."""
+        require_unit(later.unit, "w", self.unit)
         return self.replace(record=jnp.where(self.ok & ~later.ok, later.record, self.record))
 
     def only_if(self, matters: ArrayLike) -> Self:
         """This failure where it matters, and otherwise none."""
-        return self.replace(record=jnp.where(matters, self.record, 0))
+        return self.replace(record=jnp.where(matters, self.record, _record(_SEAL, 0, 0)))
 
     def first(self) -> Self:
         """The first failure in a stack of checks."""
@@ -133,34 +156,40 @@ class Check(Pytree):
 
     @property
     def ok(self) -> Array:
-        return self.record[..., 0] == 0
+        return _is_sound(self.record)
 
     @property
     def status(self) -> Array:
-        return self.record[..., 0].astype(jnp.int32)
+        return _status(self.record, jnp)
 
     def mask(self, values: ArrayLike) -> Array:
         """The values, or NaN after a failure."""
         return jnp.where(self.ok, values, jnp.nan)
+
+    def sealed(self, values: Array) -> Array:
+        """`mask`, with a derivative in the seal: a step that trains a fit then breaks its seal."""
+        values = self.mask(values)
+        size = jax.lax.stop_gradient(jnp.where(jnp.isfinite(values), values, 0))
+        return values + (self.record[0] - _SEAL).astype(values.dtype) * size
 
     def read(self) -> tuple[Status, float, float] | None:
         """The status and its figures, or None where a transformation hides them."""
         record = concrete(self.record)
         if record is None:
             return None
-        code, a, b = np.asarray(record).tolist()
-        return Status(int(code)), a, b
+        code, a, b = (record := np.asarray(record)).tolist()
+        return Status(0 if code == _SEAL and not b else int(_status(record, np))), a, b
 
     @property
     def ends_the_call(self) -> bool:
         """Whether this is a plain call's failure, so that no later step is worth compiling."""
-        return untransformed() and bool(np.asarray(self.record)[0])
+        return untransformed() and bool(_status(np.asarray(self.record), np))
 
     def raise_if_failed(self, *unless_traced: Any) -> None:
         """Raise the failure, where its value is known and no transformation acts on these."""
         found = None if is_traced(unless_traced) else self.read()
         if found and found[0]:
-            raise ValueError(explain(*found))
+            raise FailedError(explain(*found))
 
 
 class Result(Pytree):
@@ -181,20 +210,18 @@ class Result(Pytree):
     @property
     def message(self) -> Any:
         """The cause and remedy of a failure, or "ok". An array of them for stacked results."""
-        code, a, b = np.moveaxis(np.asarray(self.check.record), -1, 0)
-        return np.frompyfunc(explain, 3, 1)(code.astype(int), a, b)
+        record = np.asarray(self.check.record)
+        return np.frompyfunc(explain, 3, 1)(_status(record, np), record[..., 1], record[..., 2])
 
     def __repr__(self) -> str:
         name, record = type(self).__name__, getattr(self.check, "record", None)
         if not isinstance(record, np.ndarray | Array) or is_traced(self):
             return f"{name}(traced)"
-        record = np.asarray(record)
-        if record.ndim > 1:
-            return (
-                f"{name}({record[..., 0].size} stacked, {np.count_nonzero(record[..., 0])} failed)"
-            )
-        if record[0]:
-            return f"{name}(status={Status(int(record[0])).name}: {self.message})"
+        status = _status(np.asarray(record), np)
+        if status.ndim:
+            return f"{name}({status.size} stacked, {np.count_nonzero(status)} failed)"
+        if status:
+            return f"{name}(status={Status(int(status)).name}: {self.message})"
         return f"{name}({', '.join([*self._summary(), 'status=OK'])})"
 
     def _summary(self) -> list[str]:
@@ -205,6 +232,24 @@ class Result(Pytree):
                 shown = np.array2string(np.asarray(value), formatter={"all": "{:.4g}".format})
                 parts.append(f"{field}={' '.join(shown.split())}")
         return parts
+
+
+def _record(code: float, a: ArrayLike, b: ArrayLike) -> Array:
+    a, b = (jax.lax.stop_gradient(jnp.asarray(figure, jnp.float32)) for figure in (a, b))
+    slot = np.arange(3)
+    return jnp.where(slot == 0, code, jnp.where(slot == 1, a, b))
+
+
+def _is_sound(record: Any) -> Any:
+    sealed = record[..., 0] == _SEAL
+    return sealed if jax.config.jax_enable_x64 else sealed & (record[..., 2] == 0)  # type: ignore[attr-defined]
+
+
+def _status(record: Any, xp: Any) -> Any:
+    code = record[..., 0]
+    named = (code >= 1) & (code <= max(Status)) & (code == xp.floor(code))
+    other = xp.where(code == _SEAL, int(Status.NEEDS_X64), int(Status.ALTERED))
+    return xp.where(_is_sound(record), 0, xp.where(named, code, other)).astype(np.int32)
 
 
 def explain(status: int, a: float = 0, b: float = 0) -> str:

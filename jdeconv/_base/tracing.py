@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-with jax.ensure_compile_time_eval():
+with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
 
 

@@ -27,11 +27,11 @@ class Curve(Result):
 
     def predict(self, x: Any) -> Array:
         """The curve at x."""
-        return self._predict(points(x, self.dtype))
+        return self._predict(points(x, self.dtype, self.check.unit))
 
     def slope(self, x: Any) -> Array:
         """The derivative of `predict` at x."""
-        return self._slope(points(x, self.dtype))
+        return self._slope(points(x, self.dtype, self.check.unit))
 
     def _predict(self, x: Points) -> Array:
         raise NotImplementedError

@@ -34,29 +34,29 @@ class Density(Result):
 
     def pdf(self, x: Any) -> Array:
         """The density at x."""
-        return self._pdf(points(x, self.dtype))
+        return self._pdf(points(x, self.dtype, self.check.unit))
 
     def logpdf(self, x: Any) -> Array:
         """The log density at x: −∞ where the density is 0."""
-        return self._logpdf(points(x, self.dtype))
+        return self._logpdf(points(x, self.dtype, self.check.unit))
 
     def cdf(self, x: Any) -> Array:
         """P(X ≤ x)."""
-        return self._cdf(points(x, self.dtype))
+        return self._cdf(points(x, self.dtype, self.check.unit))
 
     def sf(self, x: Any) -> Array:
         """P(X > x), accurate in the upper tail."""
-        return self._sf(points(x, self.dtype))
+        return self._sf(points(x, self.dtype, self.check.unit))
 
     def quantile(self, p: Any) -> Array:
         """The x at which `cdf` is p."""
-        return self._quantile(probabilities(p, self).astype(self.dtype))
+        dtype = jax.dtypes.canonicalize_dtype(self.dtype)
+        return self._quantile(probabilities(p, self).astype(dtype))
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random draws, which are differentiable with respect to the fit."""
-        shape = (shape,) if isinstance(shape, int) else shape
-        least = jnp.finfo(self.dtype).eps / 4
-        return self._quantile(jax.random.uniform(key, shape, self.dtype, minval=least))
+        shape, dtype = np.broadcast_shapes(shape), jax.dtypes.canonicalize_dtype(self.dtype)
+        return self._quantile(jax.random.uniform(key, shape, dtype, jnp.finfo(dtype).eps / 4))
 
     def mean(self) -> Array:
         """E X."""
@@ -141,11 +141,11 @@ class SplineDensity(Density):
         return above(self.spline.polynomials(), self.level)
 
 
-def probabilities(p: Any, result: Result) -> Any:
+def probabilities(p: Any, result: Result, name: str = "p") -> Any:
     """`p` as numbers, which a plain call refuses unless they lie from 0 to 1."""
-    p = numbers(p, "p")
+    p = numbers(p, name)
     if not is_traced(result, p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
-        raise ValueError(f"p must be a probability between 0 and 1, but got {p}.")
+        raise ValueError(f"{name} must be a probability between 0 and 1, but got {p}.")
     return p
 
 

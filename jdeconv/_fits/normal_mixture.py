@@ -85,7 +85,7 @@ class Mixture(Result):
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random draws, of shape (*shape, d)."""
-        shape = (shape,) if isinstance(shape, int) else shape
+        shape = np.broadcast_shapes(shape)
         which, jitter = jax.random.split(key)
         p = self.probabilities
         chosen = self.centres[jax.random.choice(which, len(p), shape, p=p)]
@@ -120,7 +120,7 @@ class Mixture(Result):
         )
 
     def _points(self, x: Any) -> tuple[Any, Any]:
-        rounded, lost = points(x, self.offset.dtype)
+        rounded, lost = points(x, self.offset.dtype, self.check.unit)
         if rounded.shape[-1:] != self.offset.shape[-1:]:
             raise ValueError(
                 f"x must have shape (..., {self.offset.shape[-1]}), but has shape {rounded.shape}."

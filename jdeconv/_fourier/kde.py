@@ -69,7 +69,7 @@ def kde(
     kernel, data = checked_kernel(kernel), data_of(w, noise, weights)
     if bandwidth is None:
         bandwidth = "plugin" if kernel.second_moment else "penalized"
-    bandwidth = smoothing_option(bandwidth, "bandwidth", SELECTORS, data.dtype)
+    bandwidth = smoothing_option(bandwidth, "bandwidth", SELECTORS, data.dtype, data.unit)
     return fit(_kde, data, kernel, bandwidth, cells=cells, kernel=kernel)
 
 

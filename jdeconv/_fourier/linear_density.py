@@ -31,11 +31,11 @@ class LinearDensity(SplineDensity):
 
     def raw_pdf(self, x: Any) -> Array:
         """The textbook estimator f̂ at x, which may be negative."""
-        return self._raw_pdf(points(x, self.dtype))
+        return self._raw_pdf(points(x, self.dtype, self.check.unit))
 
     def raw_cdf(self, x: Any) -> Array:
         """The integral of f̂ up to x, which need not be monotone."""
-        return self._raw_cdf(points(x, self.dtype))
+        return self._raw_cdf(points(x, self.dtype, self.check.unit))
 
     @evaluated
     def _raw_pdf(self, x: Points) -> Array:

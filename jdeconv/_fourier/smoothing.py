@@ -13,10 +13,12 @@ class Selector(Pytree):
     name: str = static()
 
 
-def smoothing_option(value: Any, name: str, selectors: Collection[str], dtype: Any) -> Any:
+def smoothing_option(
+    value: Any, name: str, selectors: Collection[str], dtype: Any, unit: str | None = None
+) -> Any:
     """A `Selector`, or one number at the working precision."""
     if not isinstance(value, str):
-        return scalar(value, name, dtype)
+        return scalar(value, name, dtype, unit)
     if value not in selectors:
         raise ValueError(f"{name} must be a number or one of {list(selectors)}, but got {value!r}.")
     return Selector(value)

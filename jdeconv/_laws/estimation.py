@@ -9,6 +9,7 @@ from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import column, numbers, padded_size, working_dtype
+from jdeconv._base.metadata import index_of, labelled, require_one_index, unit_of
 from jdeconv._base.status import Check, Status
 from jdeconv._base.tracing import is_traced
 from jdeconv._laws.error_mixture import fit_differences, fit_errors, laplace_weights
@@ -43,7 +44,9 @@ def from_replicates(
     """
     if family not in _FEWEST:
         raise ValueError(f"family must be one of {list(_FEWEST)}, but got {family!r}.")
-    matrix = numbers(matrix, "matrix")
+    require_one_index({"matrix": matrix, "weights": weights})
+    index, unit = index_of(matrix), unit_of(matrix)
+    matrix = numbers(matrix, "matrix", unit)
     if matrix.ndim != 2 or matrix.shape[1] < 2:
         raise ValueError(
             f"matrix must have at least two replicates as columns, but has shape {matrix.shape}."
@@ -61,14 +64,14 @@ def from_replicates(
     with np.errstate(invalid="ignore"):
         w = xp.where(seen, matrix, 0).sum(1) / xp.maximum(counts, 1).astype(dtype)
         deviations = (matrix - w[:, None]).astype(dtype)
-    law = _pooled(*_padded((deviations, seen), weights), family=family)
+    law = _pooled(*_padded((deviations, seen), weights), family=family).replace(_unit=unit)
     if not traced:
         law.check.raise_if_failed()
     sd = law.sd if traced else np.asarray(law.sd)
     if not traced and counts.min() == counts.max():
-        return w, law.replace(sd=sd / dtype.type(np.sqrt(counts[0])))
+        return labelled(w, index, unit), law.replace(sd=sd / dtype.type(np.sqrt(counts[0])))
     sd = xp.where(counts > 0, sd / xp.sqrt(xp.maximum(counts, 1).astype(dtype)), np.inf)
-    return xp.where(counts > 0, w, np.nan), law.replace(sd=sd)
+    return labelled(xp.where(counts > 0, w, np.nan), index, unit), law.replace(sd=sd)
 
 
 def from_sample(u: Any, *, weights: Any = None) -> Noise:
@@ -79,16 +82,19 @@ def from_sample(u: Any, *, weights: Any = None) -> Noise:
     >>> print(f"{noise.mean:.1f} {noise.sd:.1f}")
     2.0 2.0
     """
-    u = column(u, "u")
+    require_one_index({"u": u, "weights": weights})
+    u = column(u, "u", unit=(unit := unit_of(u)))
     law = _sampled(*_padded((u.astype(working_dtype(u)),), weights))
     law.check.raise_if_failed(u, weights)
-    return law
+    return law.replace(_unit=unit)
 
 
 def _padded(arrays: tuple[Any, ...], weights: Any) -> list[Any]:
     """The arrays and their weights, with absent rows added so that few lengths are compiled."""
     rows = len(arrays[0])
-    weights = np.ones(rows) if weights is None else column(weights, "weights", rows)
+    weights = (
+        np.ones(rows) if weights is None else column(weights, "weights", rows, unit_of(weights))
+    )
     if is_traced(arrays, weights):
         return [*arrays, weights.astype(arrays[0].dtype)]
     extra, arrays = padded_size(rows) - rows, (*arrays, weights.astype(arrays[0].dtype))

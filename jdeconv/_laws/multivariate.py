@@ -33,12 +33,13 @@ class MultivariateNormal(Pytree):
 
     def cf(self, t: Any) -> Array:
         """The characteristic function E exp(it'U)."""
-        t = jnp.asarray(t)
+        t = jnp.asarray(numbers(t, "t"))
         return jnp.exp(-0.5 * jnp.sum(matmul(t, self.cov) * t, -1))
 
     def logpdf(self, u: Any) -> Array:
         """The log density of U, where `cov` is not singular."""
-        return jnp.asarray(multivariate_normal.logpdf(jnp.asarray(u), 0 * self.cov[0], self.cov))
+        u = jnp.asarray(numbers(u, "u"))
+        return jnp.asarray(multivariate_normal.logpdf(u, 0 * self.cov[0], self.cov))
 
     def pdf(self, u: Any) -> Array:
         """The density of U, where `cov` is not singular."""
@@ -51,15 +52,14 @@ class MultivariateNormal(Pytree):
         # The lift lets a singular matrix through, and adds only rounding error.
         lift = 8 * jnp.finfo(cov.dtype).eps * jnp.eye(len(cov), dtype=cov.dtype)
         root = jnp.linalg.cholesky(cov / sd / sd[:, None] + lift)
-        shape = (shape,) if isinstance(shape, int) else shape
+        shape = np.broadcast_shapes(shape)
         z = jax.random.normal(key, (*shape, len(cov)), cov.dtype)
         return matmul(z, root.T) * jnp.where(jnp.diag(cov) > 0, sd, 0)
 
 
 def square_matrix(values: Any, name: str) -> Any:
     """`values` as a square matrix of floats."""
-    traced_entries = isinstance(values, list | tuple) and is_traced(values)
-    matrix = numbers(jnp.asarray(values) if traced_entries else values, name)
+    matrix = numbers(values, name)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(
             f"{name} must be one covariance matrix, of shape (d, d), but has shape {matrix.shape}."

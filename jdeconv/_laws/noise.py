@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.containers import numbers
 from jdeconv._base.numerics import cell_of
 from jdeconv._base.status import Check, Status
 from jdeconv._base.tracing import is_traced
@@ -63,11 +64,13 @@ class Noise(Observation):
 
     def cf(self, t: Any) -> Array:
         """The characteristic function E exp(itU). Like all these methods, it broadcasts with sd."""
-        return self.standard_cf(jnp.asarray(t) * self.sd)
+        return self.standard_cf(jnp.asarray(numbers(t, "t")) * self.sd)
 
     def logpdf(self, u: Any) -> Array:
         """The log density of U, where sd is positive."""
-        return self.standard_logpdf(jnp.asarray(u) / self.sd) - jnp.log(self.sd)
+        return self.standard_logpdf(jnp.asarray(numbers(u, "u", self._unit)) / self.sd) - jnp.log(
+            self.sd
+        )
 
     def pdf(self, u: Any) -> Array:
         """The density of U, where sd is positive."""
@@ -75,7 +78,7 @@ class Noise(Observation):
 
     def cdf(self, u: Any) -> Array:
         """The distribution function of U."""
-        u, noisy = jnp.asarray(u), self.sd > 0
+        u, noisy = jnp.asarray(numbers(u, "u", self._unit)), self.sd > 0
         return jnp.where(noisy, self.standard_cdf(u / jnp.where(noisy, self.sd, 1)), u >= 0)
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.containers import column, numbers
-from jdeconv._base.pytree import Pytree
+from jdeconv._base.containers import column, numbers, require_unit
+from jdeconv._base.metadata import index_of, labelled, unit_of
+from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.status import Check
 
 
@@ -35,13 +36,24 @@ class Observation(Pytree):
     row_fields: ClassVar[tuple[str, ...] | None] = None
     #: The fields that are values of W, and so move with it.
     limits: ClassVar[tuple[str, ...]] = ()
+    #: The unit of `sd` and the `limits`, if they came with one.
+    _unit: str | None = static(default=None, init=False)
 
     def __post_init__(self) -> None:
-        for name, value in self._row_fields().items():
+        fields = self._row_fields()
+        units = {
+            name: value._unit if isinstance(value, Observation) else unit_of(value)
+            for name, value in fields.items()
+            if isinstance(value, Observation) or name in ("sd", *self.limits)
+        }
+        object.__setattr__(self, "_unit", next(filter(None, units.values()), None))
+        for name, value in fields.items():
+            require_unit(units.get(name), name, self._unit)
             if not isinstance(value, Observation):
-                value = numbers(value, name)
-                value = value if value.dtype.kind == "f" else value.astype(float)
-                object.__setattr__(self, name, column(value, name) if value.ndim else value)
+                array = numbers(value, name, units.get(name))
+                array = array if array.dtype.kind == "f" else array.astype(float)
+                array = labelled(column(array, name), index_of(value)) if array.ndim else array
+                object.__setattr__(self, name, array)
 
     def log_prob(self, w: Array, x: Array) -> Array:
         """The log density or probability of w given x. Rows run along the last axis."""

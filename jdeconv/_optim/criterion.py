@@ -37,7 +37,8 @@ class Criterion(Result):
         return Check.passed().require_positive(h)
 
     def __call__(self, h: Any) -> Array:
-        values, check = _evaluate(self, numbers(h, "bandwidth").astype(self.bounds[0].dtype))
+        h = numbers(h, "bandwidth", self.check.unit)
+        values, check = _evaluate(self, h.astype(self.bounds[0].dtype))
         check.raise_if_failed(self, h)
         return values
 

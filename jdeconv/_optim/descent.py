@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -28,6 +29,26 @@ def _secant() -> optax.GradientTransformation:
 SECANT = _secant()
 
 
+def adapted(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """The optimiser as a loop needs it. Some take only vectors, or change their state's types."""
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise TypeError(f"optimizer must be such as optax.adam(0.1), but got {optimizer!r}.")
+    inner = optax.with_extra_args_support(optimizer)
+
+    def init(x: Any) -> Any:
+        if isinstance(state := inner.init(x.ravel()), optax.LookaheadState):
+            raise TypeError("optax.lookahead needs parameters of its own kind. Pass its fast part.")
+        return state
+
+    def update(slope: Any, state: Any, x: Any = None, **extra: Any) -> tuple[Any, Any]:
+        flat = {"grad": slope.ravel(), "value_fn": lambda v: extra["value_fn"](v.reshape(x.shape))}
+        move, new = inner.update(slope.ravel(), state, x.ravel(), **extra | flat)
+        new = jax.tree.map(lambda a, like: jnp.asarray(a, jnp.result_type(like)), new, state)
+        return move.reshape(x.shape).astype(x.dtype), new
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
 class Descent(NamedTuple):
     """Where a descent stands, within the interval from `low` to `high` that holds the minimum."""
 
@@ -48,7 +69,7 @@ class Descent(NamedTuple):
     ) -> "Descent":
         unknown, path = jnp.full_like(u, jnp.nan), jnp.zeros(steps, u.dtype)
         progress = jnp.array(False), jnp.int32(0), path
-        return cls(u, low, high, unknown, unknown, *progress, optimizer.init(u))
+        return cls(u, low, high, unknown, unknown, *progress, adapted(optimizer).init(u))
 
     @property
     def running(self) -> Array:
@@ -76,10 +97,12 @@ class Descent(NamedTuple):
         remaining = gradient * (u - self.last_u) / (gradient - self.last_gradient)
         close = (jnp.abs(remaining) < tol) & (u != self.last_u)
         converged = close | (jnp.abs(gradient) < tol / 20) | (high - low < tol)
-        move, memory = optax.with_extra_args_support(optimizer).update(
-            gradient, self.memory, u, value=value, grad=gradient, value_fn=objective
+        move, memory = adapted(optimizer).update(
+            gradient, self.memory, u, value=value, value_fn=objective
         )
-        new = u + jnp.asarray(move, u.dtype)
+        # A line search stalls where rounding hides the fall in value. The gradient still leads on.
+        flat = gradient**2 < 1e3 * jnp.finfo(u.dtype).eps * jnp.abs(value)
+        new = jnp.where(flat & (u + move == u), u - gradient, u + move)
         new = jnp.where((new >= low) & (new <= high), new, (low + high) / 2)
         new, path = jnp.where(converged, u, new), self.path.at[self.steps].set(u)
         return Descent(new, low, high, u, gradient, converged, self.steps + 1, path, memory)

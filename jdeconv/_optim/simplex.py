@@ -20,6 +20,7 @@ from jax.scipy.sparse.linalg import cg
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import Pytree
+from jdeconv._optim.descent import adapted
 from jdeconv._optim.metric import Metric, low_rank, norm, project
 
 MAX_STEPS = 10_000
@@ -117,7 +118,7 @@ def _descend(
     goal, limit = (1e-8, 1e-5) if is_double(mass.dtype) else (1e-4, 3e-3)
     condition = program.flatness * least_curvature / penalty
     patience = jnp.minimum(2 + 2 * jnp.sqrt(condition), 200)
-    chosen = optax.with_extra_args_support(optimizer or _restarted_nesterov(condition, mass))
+    chosen = adapted(optimizer or _restarted_nesterov(condition, mass))
 
     def step(state: _State) -> _State:
         point, curvature = state.point, jnp.maximum(least_curvature, state.damping)
@@ -135,9 +136,7 @@ def _descend(
             """The quadratic whose gradient is `pull`, for optimisers that search along a line."""
             return jnp.sum((r - point + pull) ** 2) / 2
 
-        move, memory = chosen.update(
-            pull, state.memory, point, value=model(point), grad=pull, value_fn=model
-        )
+        move, memory = chosen.update(pull, state.memory, point, value=model(point), value_fn=model)
         error = jnp.where(computed_once, gain * norm(pull, mass), jnp.inf)
         record = error < 0.9 * state.best
         return _State(

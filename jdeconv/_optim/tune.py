@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from jdeconv._base.compilation import compiled
-from jdeconv._base.containers import scalar
+from jdeconv._base.containers import scalar, whole
 from jdeconv._base.isolation import isolated
 from jdeconv._base.roots import Scalar, implicit_root, with_slope
 from jdeconv._base.status import Check, Result, Status, is_traced
@@ -30,15 +30,21 @@ class _Own(Criterion):
 
 
 class Tuned(Result):
-    """The outcome of `tune`."""
+    """The outcome of `tune`.
 
-    #: The minimiser, and the criterion there.
+    Attributes:
+        bandwidth: The minimiser.
+        value: The criterion there.
+        scan: The points of the scan.
+        scan_values: The criterion at each, or NaN where it cannot be computed.
+        path: The points that the optimiser visited, padded with the last to `max_steps`.
+        steps: The number of them.
+    """
+
     bandwidth: Array
     value: Array
-    #: The points of the scan, and the criterion at each. NaN where it cannot be computed.
     scan: Array
     scan_values: Array
-    #: The `steps` points that the optimiser visited, padded with the last to `max_steps`.
     path: Array
     steps: Array
 
@@ -58,10 +64,10 @@ def tune(
 
     Args:
         criterion: One of `jd.criteria`, or any differentiable function of h.
-        optimizer: Any optax optimiser. The default is the secant method.
+        optimizer: Any optax optimiser but `lookahead`. The default is the secant method.
         bounds: The range to search. Those in `jd.criteria` know their own, and for another
             function the default is 1e-8 to 1e8.
-        max_steps: The number of steps after which the descent has failed.
+        max_steps: The number of steps after which the descent has failed, up to 1,000,000.
 
     >>> import jax.numpy as jnp, jdeconv as jd
     >>> print(f"{jd.tune(lambda h: h**4 + 128 / h).bandwidth:.3f}")
@@ -74,10 +80,12 @@ def tune(
         function = jax.tree_util.Partial(criterion) if is_leaf else criterion
         criterion = _Own(Check.passed(), (jnp.asarray(1e-8), jnp.asarray(1e8)), function)
     if bounds is not None:
-        low, high = (scalar(bound, "bounds", criterion.bounds[0].dtype) for bound in bounds)
+        dtype, unit = criterion.bounds[0].dtype, criterion.check.unit
+        low, high = (scalar(bound, "bounds", dtype, unit) for bound in bounds)
         if not is_traced(bounds) and not 0 < low < high < np.inf:
             raise ValueError(f"bounds must satisfy 0 < low < high, but got {bounds}.")
         criterion = criterion.replace(bounds=(low, high))
+    max_steps = whole(max_steps, "max_steps", 1, 1_000_000)
     search = functools.partial(
         minimise, optimizer=optimizer, max_steps=max_steps, own_bounds=bounds is None
     )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.numerics import sort_key
+from jdeconv._base.numerics import is_double, sort_key
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.status import Check, Status
 from jdeconv._rows.rows import Chunk, Rows
@@ -90,7 +90,10 @@ def check_rows(sample: Rows, partial: bool = False) -> Layout:
         counts["present"] = jnp.where(noise.informative, counts.get("present", sample.count), 0)
     sd = getattr(noise, "sd", jnp.zeros_like(low))
     top = {"sd_low": -sd, "sd_high": sd} | top
-    check = noise.checked(Check.passed(counts["present"]))
+    # Beyond this, a float64 fit that is rounded to float32 moves by over 1e-4 of its width.
+    far = is_double(sample.dtype) & (high > low) & (abs(low + sample.offset) > 256 * (high - low))
+    offset = jnp.where(far, low + sample.offset, 0)
+    check = noise.checked(Check.passed(counts["present"], offset, sample.unit))
     for name, status in _FAULTS.items():
         if name in counts:
             check = check.require(counts[name] == 0, status, counts[name])

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jdeconv._base.containers import CHUNK
+from jdeconv._base.containers import CHUNK, require_unit
+from jdeconv._base.metadata import unit_of
 from jdeconv._base.status import is_traced
 
 
@@ -79,7 +80,8 @@ def packed(values: Any, size: int, dtype: np.dtype, operation: np.ufunc, operand
     return column
 
 
-def cast(leaf: Any, dtype: np.dtype) -> Any:
+def cast(leaf: Any, dtype: np.dtype, unit: str | None = None) -> Any:
     """An error law's parameter at this precision."""
+    require_unit(unit_of(leaf), "The noise", unit)
     leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
     return leaf.astype(dtype) if leaf.dtype.kind == "f" and leaf.dtype != dtype else leaf

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.chunks import add, fold_chunks, map_chunks
-from jdeconv._base.containers import CHUNK, column, padded_size, working_dtype
+from jdeconv._base.containers import CHUNK, column, padded_size, require_unit, working_dtype
+from jdeconv._base.metadata import require_one_index, unit_of
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.status import Status, explain
 from jdeconv._laws.noise import Noise
@@ -83,6 +84,8 @@ class Rows(Pytree):
     counts: Array | None = None
     #: The number of devices over which the rows are split.
     devices: int = static(default=1)
+    #: The unit that w came with.
+    unit: str | None = static(default=None)
 
     @property
     def dtype(self) -> np.dtype:
@@ -164,46 +167,61 @@ def observed_rows(
 
     Chunks of one data set share a given `offset`, and may be empty.
     """
-    if not isinstance(noise, Observation):
-        raise TypeError(
-            f"noise must be an error law such as jd.noise.Normal(sd=0.5), but got {noise!r}."
-        )
-    w = column(w, "w")
-    count, dtype = len(w), working_dtype(w)
+    given, noise, unit = aligned(w, noise, weights=weights, y=y, counts=counts)
+    given, fields = (
+        {k: automatic(x) for k, x in part.items()} for part in (given, noise.columns())
+    )
+    count, dtype = len(given["w"]), working_dtype(given["w"])
     if count == 0 and offset is None:
         raise ValueError(explain(Status.TOO_FEW_ROWS, 0, 2))
-
-    def checked(columns: dict[str, Any]) -> dict[str, Any]:
-        return {k: automatic(column(x, k, count)) for k, x in columns.items() if x is not None}
-
-    given = checked({"w": w, "weights": weights, "y": y, "counts": counts})
-    fields = checked(noise.columns())
     w, weights, y, counts = map(given.get, ("w", "weights", "y", "counts"))
     resident = any(map(stays_on_device, (*given.values(), *fields.values())))
     size = count if resident else padded_size(count)
     if offset is None:
         offset = bulk(w, counts if weights is None else weights, dtype) if noise.additive else 0
-    offset, y_offset, unit = dtype.type(offset), bulk(y, weights, dtype), largest(weights)
+    offset, y_offset, top = dtype.type(offset), bulk(y, weights, dtype), largest(weights)
 
     def pack(values: Any, less: Any = 0) -> Any:
         return packed(values, size, dtype, np.subtract, less)
 
     shared = _shifted(noise.with_columns(dict.fromkeys(fields)), offset)
-    noise = jax.tree.map(lambda leaf: cast(leaf, dtype), shared).with_columns(
+    noise = jax.tree.map(lambda leaf: cast(leaf, dtype, unit), shared).with_columns(
         {k: pack(x, offset if k.split(".")[-1] in noise.limits else 0) for k, x in fields.items()}
     )
     return Rows(
         pack(w, offset),
         noise,
-        packed(weights, size, dtype, np.divide, unit),
+        packed(weights, size, dtype, np.divide, top),
         pack(y, y_offset),
         np.int32(count),
         offset,
         y_offset,
-        dtype.type(np.log(unit)),
+        dtype.type(np.log(top)),
         pack(counts),
         devices_of(w),
+        unit,
     )
+
+
+def aligned(w: Any, noise: Any, **others: Any) -> tuple[dict[str, Any], Any, str | None]:
+    """The given columns by name, and the law, as plain arrays whose rows match. Then w's unit."""
+    if not isinstance(noise, Observation):
+        raise TypeError(
+            f"noise must be an error law such as jd.noise.Normal(sd=0.5), but got {noise!r}."
+        )
+    given = {"w": w} | {name: x for name, x in others.items() if x is not None}
+    unit, fields = unit_of(w), noise.columns()
+    first = column(w, "w", unit=unit)
+    # y has a unit of its own, and that of weights cancels.
+    arrays = {
+        name: column(x, name, len(first), None if name == "counts" else unit_of(x))
+        for name, x in given.items()
+        if name != "w"
+    }
+    law = noise.with_columns({k: column(x, k, len(first), unit) for k, x in fields.items()})
+    require_one_index(given | fields)
+    require_unit(noise._unit, "The noise", unit)
+    return {"w": first} | arrays, law.replace(_unit=None), unit
 
 
 def _shifted(noise: Observation, offset: Any) -> Observation:

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.containers import require_unit, scalar
+from jdeconv._base.metadata import unit_of
 from jdeconv._base.numerics import is_double
 from jdeconv._base.pytree import static
-from jdeconv._base.status import Check, Result, Status
+from jdeconv._base.status import Result, Status
 from jdeconv._base.tracing import is_traced
 from jdeconv._laws.noise import Noise
 from jdeconv._rows.layout import check_rows
@@ -49,6 +51,8 @@ class RunningSummary(Result):
     def __add__(self, other: "RunningSummary") -> "RunningSummary":
         if not isinstance(other, RunningSummary):
             return NotImplemented
+        require_unit(other.check.unit, "The second summary", self.check.unit)
+        require_unit(self.check.unit, "The first summary", other.check.unit)
         if _signature(self) != _signature(other):
             raise ValueError(
                 "These summaries do not match. Both need the same bounds, cells, precision and "
@@ -95,7 +99,7 @@ def summarize(
     >>> print(total.rows, f"{jd.kde(total).cdf(0.0):.1f}")
     4000 0.5
     """
-    low, high = map(float, bounds)
+    low, high = (float(scalar(bound, "bounds", float, unit_of(w))) for bound in bounds)
     if not -math.inf < low < high < math.inf:
         raise ValueError(f"bounds must be finite, with low < high, but got {bounds}.")
     sample = make_rows(w, noise, weights, offset=low / 2 + high / 2)
@@ -132,7 +136,7 @@ def _summarize(
     counts = exact.astype(sample.dtype)
     lost = (exact - counts.astype(exact.dtype)).astype(sample.dtype)
     return RunningSummary(
-        Check.passed(counts[0]).then(summary.check),
+        summary.check.counting(counts[0]),
         summary,
         counts,
         (jnp.zeros_like(summary.comb), jnp.zeros_like(summary.squares), lost),
@@ -157,7 +161,7 @@ def _merged(a: RunningSummary, b: RunningSummary) -> RunningSummary:
     (comb, squares, counts), lost = zip(*map(_add, *rescaled(a), *rescaled(b)), strict=True)
     laws = (jax.tree.leaves(part.summary.noise) for part in (a, b))
     same = jnp.array([jnp.allclose(x, y, 1e-6, 0) for x, y in zip(*laws, strict=True)]).all()
-    check = Check.passed(counts[0]).then(a.check).then(b.check).require(same, Status.MISMATCH)
+    check = a.check.then(b.check).counting(counts[0]).require(same, Status.MISMATCH)
     summary = a.summary.replace(comb=comb, squares=squares)
     extremes = jnp.maximum(a.extremes, b.extremes)
     return RunningSummary(check, summary, counts, lost, log_unit, extremes, a.bounds)

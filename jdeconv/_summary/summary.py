@@ -30,6 +30,10 @@ class Summary(Result):
     response: Array | None
 
     @property
+    def unit(self) -> str | None:
+        return self.check.unit
+
+    @property
     def dtype(self) -> jnp.dtype:
         return self.comb.dtype
 

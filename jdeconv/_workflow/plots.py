@@ -3,18 +3,26 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jdeconv._base.containers import column
+from jdeconv._base.containers import numbers, require_unit
+from jdeconv._base.metadata import unit_of
+from jdeconv._base.status import FailedError
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Density
 from jdeconv._fits.normal_mixture import Mixture
 from jdeconv._fourier.kde import kde
 from jdeconv._laws.families import Exact
+from jdeconv._laws.kernels import Gaussian
 from jdeconv._laws.noise import Noise
+from jdeconv._laws.observation import Observation
 from jdeconv._optim.criterion import Criterion
 from jdeconv._optim.tune import Tuned, tune
+from jdeconv._rows.rows import Chunk, aligned
+from jdeconv._workflow.frozen import thawed
 from jdeconv._workflow.intervals import Interval
+from jdeconv._workflow.scales import BackTransformed
 
 _POINTS = 300
 
@@ -24,7 +32,8 @@ def plot(
     *,
     w: Any = None,
     y: Any = None,
-    noise: Noise | None = None,
+    noise: Observation | None = None,
+    weights: Any = None,
     x: Any = None,
     ax: Any = None,
 ) -> Any:
@@ -32,26 +41,33 @@ def plot(
 
     Args:
         fit: What to draw.
-        w: The measurements, to show beside the fit. A density also gets the estimate that ignores
-            the error.
+        w: The measurements, to show beside the fit, on its scale. A density also gets the
+            estimate that ignores the error.
         y: The responses, to show beside a curve.
         noise: With `w`, adds a check of the error model: the density blurred by this error, which
-            should follow the histogram.
+            should follow the histogram. There is none for a censored, truncated or back-transformed
+            fit. If the law is not additive, as for counts, `w` is not drawn at all.
+        weights: The sampling weights of `w`.
         x: The points at which to draw a density or a curve. By default they span the fit. A band
             needs those at which its statistic was evaluated.
         ax: The matplotlib `Axes` to draw on, which is returned. By default, the current one.
     """
     from matplotlib import pyplot
 
+    fit = thawed(fit)
     if not isinstance(fit, Density | Curve | Mixture | Interval | Criterion | Tuned):
         raise TypeError(f"plot takes a fit, a band, a criterion or tune's result, not {fit!r}.")
     if np.ndim(fit.ok) or not fit.ok:
         raise ValueError(f"plot takes one fit that succeeded, but got {fit!r}.")
+    unit = unit_of(x) if isinstance(fit, Interval) else fit.check.unit
+    x, rows = None if x is None else np.asarray(numbers(x, "x", unit)), None
+    if isinstance(fit, Density | Curve) and w is not None:
+        rows = _drawable(w, y, noise, weights, unit)
     ax = pyplot.gca() if ax is None else ax
     if isinstance(fit, Density):
-        _density(ax, fit, x, w, noise)
+        _density(ax, fit, x, rows, isinstance(noise, Noise) and type(fit) is not BackTransformed)
     elif isinstance(fit, Curve):
-        _curve(ax, fit, x, w, y)
+        _curve(ax, fit, x, rows)
     elif isinstance(fit, Interval):
         _band(ax, fit, x)
     elif isinstance(fit, Mixture):
@@ -68,34 +84,58 @@ def _span(values: Any) -> np.ndarray:
     return np.linspace(low - 0.08 * (high - low), high + 0.08 * (high - low), _POINTS)
 
 
-def _density(ax: Any, fit: Density, x: Any, w: Any, noise: Noise | None) -> None:
+def _drawable(w: Any, y: Any, noise: Any, weights: Any, unit: str | None) -> Any:
+    """The rows that count, if they are on the scale of X."""
+    given, noise, found = aligned(w, Exact() if noise is None else noise, y=y, weights=weights)
+    require_unit(found, "w", unit or found)
+    rows = Chunk(given["w"], noise, given.get("weights", np.ones(len(w))), given.get("y"))
+    kept = np.asarray(rows.present & np.isfinite(rows.w))
+    if not kept.any() or not np.all(rows.weights >= 0):
+        raise ValueError("plot needs weights of 0 or more, and a finite w with a weight above 0.")
+    return rows.map_columns(lambda x: np.asarray(x, float)[kept]) if noise.additive else None  # type: ignore[arg-type,return-value]
+
+
+def _density(ax: Any, fit: Density, x: Any, rows: Any, blur: bool) -> None:
     draws = fit.quantile((np.arange(2000) + 0.5) / 2000)
-    w = None if w is None else np.asarray(column(w, "w"))
-    x = _span(draws if w is None else w) if x is None else np.asarray(x)
+    x = _span(draws if rows is None else rows.w) if x is None else x
     ax.plot(x, fit.pdf(x), linewidth=2, zorder=3, label="estimate of X")
     ax.set(xlabel="x", ylabel="density")
-    if w is None:
+    if rows is None:
         return
-    w = w[np.isfinite(w)]
-    counts, edges = np.histogram(w, int(np.clip(2 * len(w) ** (1 / 3), 10, 80)), (x.min(), x.max()))
-    ax.stairs(counts / len(w) / np.diff(edges), edges, fill=True, color="0.88", label="data")
-    ax.plot(x, kde(w, Exact()).pdf(x), "--", label="ignoring the error")
-    if noise is not None:
-        # A mean over 32 of the rows' error sizes, of distribution functions so that sd may be 0.
-        sizes = np.atleast_1d(noise.sd)
-        sizes = np.quantile(sizes[np.isfinite(sizes)], (np.arange(32) + 0.5) / 32)
-        below = jax.lax.map(lambda sd: noise.replace(sd=sd).cdf(x[:, None] - draws).mean(1), sizes)
-        ax.plot(x, np.gradient(below.mean(0), x), ":", color="k", label="estimate plus error")
+    w, shares = rows.w, rows.weights / rows.weights.sum()
+    bins = int(np.clip(2 * len(w) ** (1 / 3), 10, 80))
+    masses, edges = np.histogram(w, bins, (x.min(), x.max()), weights=shares)
+    ax.stairs(masses / np.diff(edges), edges, fill=True, color="0.88", label="data")
+    try:
+        naive = kde(w, Exact(), weights=shares)
+    except FailedError:
+        # Ties defeat the selector.
+        naive = kde(w, Exact(), weights=shares, kernel=Gaussian(), bandwidth=np.ptp(x) / bins / 2)
+    ax.plot(x, naive.pdf(x), "--", label="ignoring the error")
+    if blur:
+        # A mean over 32 of the rows' laws, of distribution functions so that sd may be 0.
+        order = np.argsort(np.broadcast_to(rows.noise.sd, w.shape))
+        picked = order[np.searchsorted(np.cumsum(shares[order]), (np.arange(32) + 0.5) / 32)]
+
+        def below(row: Any) -> Any:
+            law = rows.noise.map_columns(lambda values: jnp.asarray(values)[row])
+            return law.cdf(x[:, None] - draws).mean(1)
+
+        blurred = np.gradient(jax.lax.map(below, picked).mean(0), x)
+        ax.plot(x, blurred, ":", color="k", label="estimate plus error")
 
 
-def _curve(ax: Any, fit: Curve, x: Any, w: Any, y: Any) -> None:
+def _curve(ax: Any, fit: Any, x: Any, rows: Any) -> None:
     if x is None:
-        axis = getattr(fit, "density", fit).axis  # type: ignore[union-attr]
-        ends = axis.value(axis.starts[0] * np.array([1, -1]))
-        low, high = ends if w is None else np.nanquantile(w, [0.005, 0.995])
+        if rows is not None:
+            low, high = np.quantile(rows.w, [0.005, 0.995])
+        elif hasattr(fit, "density"):
+            low, high = fit.density.quantile([0.001, 0.999])
+        else:
+            low, high = fit.axis.value(fit.axis.starts[0] * np.array([1, -1]))
         x = np.linspace(low, high, _POINTS)
-    if w is not None and y is not None:
-        ax.plot(w, y, ".", color="0.75", markersize=3, label="data")
+    if rows is not None and rows.y is not None:
+        ax.plot(rows.w, rows.y, ".", color="0.75", markersize=3, label="data")
     ax.plot(x, fit.predict(x), linewidth=2, label="estimate of E(Y | X)")
     ax.set(xlabel="x", ylabel="y")
 
@@ -114,7 +154,7 @@ def _contours(ax: Any, fit: Mixture, w: Any) -> None:
         raise ValueError("plot draws two variables. Pick them with fit.select([i, j]).")
     first, second = (_span(values)[::4] for values in fit.sample(jax.random.key(0), 4000).T)
     if w is not None:
-        ax.plot(*np.asarray(w).T, ".", color="0.75", markersize=3, zorder=1)
+        ax.plot(*numbers(w, "w", fit.check.unit).T, ".", color="0.75", markersize=3, zorder=1)
     height = np.asarray(fit.pdf(np.stack(np.meshgrid(first, second), -1)))
     ax.contour(first, second, height, height.max() * np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9]))
     ax.set(xlabel="x₁", ylabel="x₂")

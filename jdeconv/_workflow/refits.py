@@ -1,7 +1,7 @@
-"""Running a statistic on many samples, a bounded batch at a time, and keeping count of failures."""
+"""Running a statistic on many samples, and keeping count of failures."""
 
 import collections
-import operator
+import contextlib
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,14 +13,17 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from tqdm import tqdm
 
-from jdeconv._base.compilation import untransformed
-from jdeconv._base.containers import column, numbers
-from jdeconv._base.status import Check
-from jdeconv._laws.noise import Noise
+from jdeconv._base.containers import column, numbers, whole
+from jdeconv._base.metadata import labelled, unit_of
+from jdeconv._base.status import Check, FailedError
+from jdeconv._base.tracing import untransformed
+from jdeconv._laws.observation import Observation
 from jdeconv._workflow.resampling import Samples
 
 # A batch holds at most this many refits, and rows. Each refit waits for the slowest in its batch.
 _BATCH, _ROWS = 16, 2**22
+# What a statistic raises on a sample whose size or values it cannot take.
+_UNFIT = (ValueError, TypeError, IndexError)
 
 
 class Study:
@@ -31,40 +34,53 @@ class Study:
     ) -> None:
         if not callable(statistic):
             raise TypeError(f"statistic must be a function of the columns, but got {statistic!r}.")
-        self.statistic = statistic
-        self.given = [c if isinstance(c, Noise) else numbers(c, "A column") for c in columns]
-        shapes = [c.sd.shape if isinstance(c, Noise) else c.shape or (0,) for c in self.given]
-        if len(lengths := {shape[0] for shape in shapes if shape}) != 1 or 0 in lengths:
+        self.statistic, self.plain = statistic, untransformed()
+        self.given = [self._kept(values) for values in columns]
+        shapes = [x.shape for x in per_row(self.given).values()]
+        if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
             raise ValueError(f"The columns must have one length above 0, but have shapes {shapes}.")
-        (self.rows,) = lengths
-        self.weights = None if weights is None else column(weights, "weights", self.rows)
-        self.batch = min(_BATCH, max(1, _ROWS // self.rows)) if batch is None else batch
-        if operator.index(self.batch) < 1:
-            raise ValueError(f"batch_size must be 1 or more, but got {batch}.")
-        self.made, self.failed = 0, jnp.int32(0)
+        self.rows = shapes[0][0]
+        if weights is not None:
+            weights = column(weights, "weights", self.rows, unit_of(weights))
+        self.weights = weights
+        # On a CPU, plain calls are as fast as a batch, and compile nothing new.
+        self.batched = batch is not None or not self.plain or jax.default_backend() != "cpu"
+        most = min(_BATCH, max(1, _ROWS // self.rows))
+        self.batch = most if batch is None else whole(batch, "batch_size", 1)
+        self.made, self.failed, self.size = 0, jnp.int32(0), 0
         self.causes = collections.Counter[str]()
+
+    def begin(self, rows_move: bool) -> None:
+        """Run the statistic on the data. If rows are to move, none may hide in its closure."""
+        try:
+            self._trial(self.rows)
+        except (AttributeError, jax.errors.JAXTypeError):
+            # It may be written for JAX's arrays alone.
+            self.given, self.weights = jax.tree.map(jnp.asarray, (self.given, self.weights))
+            self._trial(self.rows)
+        try:
+            if rows_move and self.rows > 2:
+                self._trial(self.rows - 1)
+        except FailedError:
+            pass
+        except _UNFIT as error:
+            raise ValueError(
+                "statistic fails with one row fewer, so it seems to hold a column of its own, "
+                "which would not follow the resampled rows. Pass all that has one entry a row as "
+                f"a column, a law with one sd a row too. The failure was: {error}"
+            ) from error
 
     def refit(self, samples: Samples) -> Array:
         """The statistic of each sample, along the first axis."""
-        given, weights = jax.device_put((self.given, self.weights))
-
-        def batch(numbers: Any) -> Array:
-            return jax.vmap(self._flat)(*_taken(given, weights, samples.draw, numbers))
-
-        batches = -(-samples.size // self.batch)
-        numbers = np.resize(np.arange(samples.size, dtype=np.int32), (batches, self.batch))
-        if untransformed():
-            # The estimators are compiled already. A jit around a new statistic would redo them.
-            shown = tqdm(numbers, unit="batch", delay=2, leave=False, disable=None)
-            found = np.concatenate([batch(part) for part in shown])[: samples.size]
-            for k in np.flatnonzero(~np.isfinite(found).all(1)):
-                found[k] = self._alone(*samples.draw(jnp.int32(k)), first=not (self.made or k))
-            values = jnp.asarray(found)
-        else:
-            values = jnp.concatenate(jax.lax.map(jax.checkpoint(batch), numbers))[: samples.size]
-        values, failed = _masked(values)
+        values, failed = _masked(self._values(samples, self.causes))
         self.made, self.failed = self.made + samples.size, self.failed + failed
         return values
+
+    def probe(self, samples: Samples) -> Array:
+        """`refit` for samples on which the statistic may well fail, and that does not count."""
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(*_UNFIT):
+            return jax.lax.stop_gradient(_masked(self._values(samples, collections.Counter()))[0])
+        return jnp.full((samples.size, self.size), jnp.nan)
 
     def report(self, check: Check) -> None:
         """Raise if too many refits failed, and warn if any did."""
@@ -77,11 +93,51 @@ class Study:
             count = f"{self.failed} of {self.made - 1} refits failed"
             warnings.warn(f"{count}, and the interval rests on the others. {causes}", stacklevel=3)
 
+    def _kept(self, values: Any) -> Any:
+        """A law or a quantity as it is, so that the statistic sees its unit, or else an array."""
+        if isinstance(values, Observation):
+            return values.map_columns(lambda x: numbers(x, "A column", values._unit))
+        unit = unit_of(values) if self.plain else None
+        array = numbers(values, "A column", unit)
+        return values if unit and hasattr(values, "shape") else labelled(array, None, unit)
+
+    def _trial(self, rows: int) -> None:
+        def run() -> Array:
+            return self._flat(*_take(self.given, self.weights, np.arange(rows), 1))
+
+        run() if self.plain else jax.eval_shape(run)
+
+    def _values(self, samples: Samples, causes: collections.Counter[str]) -> Any:
+        if self.batched and not any(map(unit_of, self.given)):
+            given, weights = jax.tree.map(jnp.asarray, (self.given, self.weights))
+            one = jax.checkpoint(lambda k: self._flat(*_take(given, weights, *samples.draw(k))))
+            batch = min(self.batch, samples.size)
+            batches = np.resize(np.arange(samples.size), (-(-samples.size // batch), batch))
+            values = jnp.concatenate(jax.lax.map(jax.vmap(one), batches))[: samples.size]
+            if not self.plain:
+                return values
+            found = np.array(values)
+        else:
+            found = np.full((samples.size, self.size), np.nan, self.dtype)
+        # A plain call can refine its grid, and otherwise names its failure.
+        missing = np.flatnonzero(~np.isfinite(found).all(1))
+        for k in tqdm(missing, unit="refit", delay=2, leave=False, disable=None):
+            try:
+                rows, factor = jax.device_get(_drawn(samples.draw, k))
+                found[k] = self._flat(*_take(self.given, self.weights, rows, factor))
+                if not np.isfinite(found[k]).all():
+                    raise ValueError("The statistic is NaN or infinite.")
+            except ValueError as error:
+                # Figures differ from one refit to the next.
+                alike = (cause for cause in causes if cause[:16] == str(error)[:16])
+                causes[next(alike, str(error))] += 1
+        return found
+
     def _flat(self, columns: list[Any], weights: Any) -> Array:
         value = self.statistic(*columns, **({} if weights is None else {"weights": weights}))
-        flat, unravel = ravel_pytree(jax.tree.map(lambda leaf: 1.0 * jnp.asarray(leaf), value))
-        if not self.made:
-            self.size, self.unravel = flat.size, unravel
+        flat, unravel = ravel_pytree(jax.tree.map(_real, value))
+        if not self.size:
+            self.size, self.dtype, self.unravel = flat.size, flat.dtype, unravel
         if flat.size != self.size or not flat.size:
             raise ValueError(
                 "statistic must return the same number of values, at least one, for any number of "
@@ -89,35 +145,30 @@ class Study:
             )
         return flat
 
-    def _alone(self, rows: Array, factor: Any, first: bool) -> Any:
-        """A plain call can refine its grid, and otherwise names its failure."""
-        taken = _take(self.given, self.weights, np.asarray(rows), np.asarray(factor))
-        try:
-            value = self._flat(*taken)
-            if not np.isfinite(value).all():
-                raise ValueError("The statistic is NaN or infinite.")
-        except ValueError as error:
-            if first:
-                raise
-            # Figures differ from one refit to the next.
-            alike = (cause for cause in self.causes if cause[:16] == str(error)[:16])
-            self.causes[next(alike, str(error))] += 1
-            return np.nan
-        return value
+
+def per_row(columns: Any) -> dict[str, Any]:
+    """All that has one entry a row, by name, the columns of each law included."""
+    found: dict[str, Any] = {}
+    for i, values in enumerate(columns, 1):
+        parts = values.columns() if isinstance(values, Observation) else {"": values}
+        found |= {f"column {i} {name}".strip(): x for name, x in parts.items()}
+    return found
+
+
+def _real(leaf: Any) -> Array:
+    return 1.0 * jnp.asarray(numbers(leaf, "The statistic", unit_of(leaf)))
 
 
 def _take(given: list[Any], weights: Any, rows: Any, factor: Any) -> tuple[list[Any], Any]:
     def one(values: Any) -> Any:
-        if not isinstance(values, Noise):
-            return values[rows]
-        return values.replace(sd=values.sd[rows]) if values.sd.ndim else values
+        return values.map_columns(one) if isinstance(values, Observation) else values[rows]
 
     return list(map(one, given)), None if weights is None else weights[rows] * factor
 
 
 @jax.jit
-def _taken(given: list[Any], weights: Any, draw: Any, numbers: Array) -> tuple[list[Any], Any]:
-    return jax.vmap(lambda k: _take(given, weights, *draw(k)))(numbers)
+def _drawn(draw: Any, k: Any) -> tuple[Array, Any]:
+    return draw(k)
 
 
 @jax.jit

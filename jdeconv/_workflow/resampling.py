@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jdeconv._base.containers import column, numbers
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._base.status import is_traced
 from jdeconv._workflow.labels import sorted_labels
+
+# The fewest rows, with a few to spare, from which an error law can still be estimated.
+_HANDFUL = 24
 
 
 class Samples(NamedTuple):
@@ -72,39 +73,20 @@ def _quarter(rows: Array, key: Array, k: Array) -> tuple[Array, float]:
     return jax.lax.dynamic_slice(shuffled, (k % 4 * size,), (size,)), len(rows) / size
 
 
-class Replicates(NamedTuple):
-    """A survey's replicate weights, as factors of its weights, and the scale of their variance."""
-
-    factors: Array
-    scale: Any
-
-    @classmethod
-    def of(cls, matrix: Any, weights: Any, scale: float | None) -> Self:
-        matrix, weights = numbers(matrix, "replicate_weights"), column(weights, "weights")
-        if matrix.ndim != 2 or len(matrix) != len(weights) or matrix.shape[1] < 2:
-            raise ValueError(
-                f"replicate_weights must have {len(weights)} rows and a column for each of at "
-                f"least 2 replicates, but has shape {matrix.shape}."
-            )
-        xp: Any = jnp if is_traced(matrix, weights) else np
-        if xp is np and not np.all((matrix >= 0) & (matrix < np.inf)):
-            raise ValueError("replicate_weights has negative, NaN or infinite values.")
-        present = weights > 0
-        factors = xp.where(present, matrix.T / xp.where(present, weights, 1), 1)
-        if scale is None:
-            # Under any design, the squares of one row's own changes make up its variance.
-            changes = xp.sum((factors - 1) ** 2)
-            if xp is np and not changes > 0:
-                raise ValueError("replicate_weights are all equal to weights, and show no spread.")
-            scale = present.sum() / changes
-        elif not scale > 0:
-            raise ValueError(f"replicate_scale must be positive, but got {scale}.")
-        return cls(jnp.asarray(factors), scale)
-
-    def samples(self) -> Samples:
-        """The sample itself, and then each replicate."""
-        return Samples(len(self.factors) + 1, Partial(_reweighted, self.factors))
+def handfuls(key: Array, order: Any, count: int) -> Samples:
+    """Tiny samples, half of them runs of rows in this `order`, to push a statistic to extremes."""
+    return Samples(count, Partial(_handful, order, key))
 
 
-def _reweighted(factors: Array, k: Array) -> tuple[Array, Array]:
-    return jnp.arange(factors.shape[1]), jnp.where(k == 0, 1, factors[k - 1])
+def _handful(order: Array, key: Array, k: Array) -> tuple[Array, int]:
+    size = max(2, min(_HANDFUL, len(order) // 4))
+    drawn = jax.random.randint(jax.random.fold_in(key, k), (size,), 0, len(order))
+    return order[jnp.where(k % 2, drawn, (drawn[0] + jnp.arange(size)) % len(order))], 1
+
+
+def student(level: float, freedom: int) -> float:
+    """The t that leaves 1 − level in both tails together."""
+    # Importing this would add a tenth to the time that `import jdeconv` takes.
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, (1 + level) / 2))

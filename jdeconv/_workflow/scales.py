@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.compilation import compiled
+from jdeconv._base.containers import require_unit
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import static
@@ -16,6 +17,7 @@ from jdeconv._base.status import Status
 from jdeconv._fits.density import Density, Points
 from jdeconv._laws.families import Regular, StudentT
 from jdeconv._laws.noise import Noise
+from jdeconv._workflow.frozen import thawed
 
 # Errors are averaged over this grid of standard deviations.
 _ERRORS = np.linspace(-24, 24, 1921)
@@ -106,11 +108,12 @@ def back_transform(fit: Density, *, power: float = 0.0, noise: Noise | None = No
     >>> print(f"{intake.cdf(50):.1f}")
     0.5
     """
-    if not isinstance(fit, Density):
+    if not isinstance(fit := thawed(fit), Density):
         raise TypeError(f"fit must be a univariate density, but got {type(fit).__name__}.")
     if not np.isfinite(power):
         raise ValueError(f"power must be finite, but got {power}.")
     if noise is not None:
+        require_unit(noise._unit, "The noise", fit.check.unit)
         noise = noise.single()
         if np.ndim(noise.sd):
             raise ValueError("The long-run mean needs the law of one measurement, with one sd.")
@@ -146,7 +149,7 @@ def _transformed(fit: Density, noise: Noise | None, power: float) -> BackTransfo
         edge = -1 / power - errors[-1]
         ends = ends.at[int(power < 0)].set(fit._cdf((edge, None)))
         check = check.require(ends[1] - ends[0] > 0.5, Status.BAD_SUPPORT, edge, power * np.inf)
-    return BackTransformed(check, fit, errors, shares, ends, power)
+    return BackTransformed(check.replace(unit=None), fit, errors, shares, ends, power)
 
 
 def _inverse(x: Array, power: float) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 
 from jdeconv._fits.density import Density
 from jdeconv._likelihood.fit import LikelihoodDensity
-from jdeconv._workflow.frozen import Frozen
+from jdeconv._workflow.frozen import thawed
 
 
 def to_numpyro(fit: Density) -> Any:
@@ -23,7 +23,7 @@ def to_numpyro(fit: Density) -> Any:
     >>> print(f"{prior.cdf(0.0):.1f}")
     0.5
     """
-    inner = fit.fit if isinstance(fit, Frozen) else fit
+    inner = thawed(fit)
     if not isinstance(inner, Density):
         raise TypeError(f"fit must be a univariate density, but got {type(inner).__name__}.")
     return _distribution_class()(inner)

@@ -108,7 +108,7 @@ def test_a_model_trains_through_a_frozen_fit(fit):
 
     for _ in range(80):
         model, state = step(model, state)
-    weight, bias, log_sd = (leaf.item() for leaf in jax.tree.leaves(model))
+    weight, bias, log_sd = (leaf.item() for leaf in jax.tree.leaves(model)[:3])
     np.testing.assert_allclose([weight, bias, np.exp(log_sd)], [2, -1, 0.7], atol=0.2)
     assert model.population.mean() == fit.mean()
 

@@ -31,7 +31,9 @@ def test_criteria_match_their_formulas(name, sd):
     assert jd.tune(criterion).bandwidth == pytest.approx(formula.bandwidth(name, 0.1, 1), rel=1e-3)
 
 
-@pytest.mark.parametrize("optimizer", [optax.adam(0.05), optax.sgd(0.3), optax.lbfgs()])
+@pytest.mark.parametrize(
+    "optimizer", [optax.adam(0.05), optax.sgd(0.3), optax.sm3(0.1), optax.lbfgs()]
+)
 def test_any_optimizer_reaches_the_same_minimiser(optimizer):
     criterion = jd.criteria.plugin(W, NOISE, weights=WEIGHTS)
     tuned = jd.tune(criterion, optimizer=optimizer)
@@ -69,6 +71,30 @@ def test_a_minimum_at_the_edge_is_reported():
 def test_a_descent_that_does_not_converge_is_a_failure():
     with pytest.raises(ValueError, match="converge"):
         jd.tune(lambda h: h**4 + 1 / h, optimizer=optax.sgd(1e-5))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_backtracking_line_search_under_x64(x64, dtype):
+    search = optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(10))
+    criterion = jd.criteria.normal_reference(W.astype(dtype), NOISE)
+    found = jd.tune(criterion, optimizer=search).bandwidth
+    assert found.dtype == dtype and found == pytest.approx(
+        float(jd.tune(criterion).bandwidth), 1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"max_steps": 0}, "max_steps must be 1 or more"),
+        ({"max_steps": 10**10}, "max_steps.*limit of 1,000,000"),
+        ({"optimizer": "adam"}, "such as optax.adam"),
+        ({"optimizer": optax.lookahead(optax.sgd(0.3), 3, 0.5)}, "lookahead"),
+    ],
+)
+def test_refusals(options, words):
+    with pytest.raises((ValueError, TypeError), match=words):
+        jd.tune(lambda h: h + 1 / h, **options)
 
 
 def test_the_sinc_kernel_has_no_plug_in():

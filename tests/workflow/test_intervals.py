@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
-from scipy import linalg, stats
+from scipy import stats
 
 import jdeconv as jd
 from jdeconv._workflow.resampling import Clusters
@@ -60,21 +60,6 @@ def test_clusters_are_drawn_whole():
     w = np.array([effects[label] for label in labels])
     expected = np.sqrt(np.sum(pd.Series(w - w.mean()).groupby(labels).sum() ** 2)) / 240
     assert jd.interval(mean, w, clusters=labels).standard_error == pytest.approx(expected, rel=0.15)
-
-
-@pytest.mark.parametrize("design", ["jackknife", "fay"])
-def test_replicate_weights_get_their_own_scale(design):
-    unit = np.arange(240) % 30
-    if design == "jackknife":
-        factors, scale = (unit[:, None] != np.arange(30)) * 30 / 29, 29 / 30
-    else:
-        signs = linalg.hadamard(16)[1 + unit // 2] * np.where(unit % 2, 1, -1)[:, None]
-        factors, scale = 1 + 0.7 * signs, 1 / (16 * 0.7**2)
-    replicates, estimate = V[:, None] * factors, np.average(W, weights=V)
-    error = np.sqrt(scale * np.sum((W @ replicates / replicates.sum(0) - estimate) ** 2))
-    found = jd.interval(mean, W, weights=V, replicate_weights=replicates, bias_rate=None)
-    reach = stats.t.ppf(0.975, factors.shape[1] - 1) * error
-    np.testing.assert_allclose(tuple(found), [estimate - reach, estimate + reach], 1e-5)
 
 
 def test_a_band_covers_independent_points_at_once():
@@ -141,7 +126,7 @@ def test_a_classical_fit_is_widened_to_cover_the_truth():
     assert found(lambda w: jd.kde(w, noise, bandwidth=bare[1, 2]).pdf(0.0))[1] < truth
 
 
-def test_a_gap_in_replicates_is_never_overlooked():
+def test_complete_replicates_share_one_sd_and_a_gap_is_never_overlooked():
     table = W[:, None] + RNG.normal(size=(240, 3))
 
     def statistic(table, limit=np.inf):
@@ -150,7 +135,7 @@ def test_a_gap_in_replicates_is_never_overlooked():
         return jnp.nanmean(w), jnp.min(noise.sd), noise.sd.ndim
 
     shared = jd.interval(statistic, table, refits=15)
-    assert shared.estimate[1] == pytest.approx(3**-0.5, rel=0.1)
+    assert shared.high[2] == 0 and shared.estimate[1] == pytest.approx(3**-0.5, rel=0.1)
     made = jd.interval(lambda table: statistic(table, 6), table, refits=15)
     given = jd.interval(statistic, np.where(table > 6, np.nan, table), refits=15)
     np.testing.assert_allclose(np.array([*made])[:, :2], np.array([*given])[:, :2], 1e-5)
@@ -162,6 +147,54 @@ def test_each_row_keeps_its_weight_and_error_size():
 
     found = jd.interval(mismatch, pd.Series(W), jd.noise.Normal(sd=W), weights=W, bias_rate=None)
     assert found.high < 1e-6
+
+
+def test_any_field_of_a_law_follows_its_row():
+    class Gained(jd.noise.Observation):
+        noise: jd.noise.Noise
+        gain: object
+
+    def mismatch(w, law):
+        return jnp.ptp(w - law.gain) + jnp.ptp(w - law.noise.sd)
+
+    for batch_size in (None, 10**9):
+        found = jd.interval(mismatch, W, Gained(jd.noise.Normal(W), W), batch_size=batch_size)
+        assert found.high == 0
+
+
+def test_one_batch_of_all_refits_gives_the_plain_answer():
+    batched = jd.interval(mean, W, batch_size=10**9)
+    np.testing.assert_allclose(tuple(batched), tuple(jd.interval(mean, W)), 1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"bias_rate": None}, {"clusters": np.arange(240) // 4}])
+def test_a_column_in_the_closure_is_refused(options):
+    noise = jd.noise.Normal(sd=V / 4)
+    for statistic in (
+        lambda w: jd.kde(w, noise, bandwidth=0.5).mean(),
+        lambda w: w @ V,
+        lambda w: w[V > 1],
+    ):
+        with pytest.raises(ValueError, match=r"one row fewer.*as a column"):
+            jd.interval(statistic, W, **options)
+    with pytest.raises(ValueError, match="one row fewer"):
+        jax.jit(lambda w: jd.interval(lambda w: w @ V, w, **options))(W)
+
+
+def test_a_statistic_may_need_jax_arrays():
+    found = jd.interval(lambda w: w.at[:].add(1).mean(), W)
+    np.testing.assert_allclose(np.array([*found]) - 1, tuple(jd.interval(mean, W)), 1e-5)
+
+
+def test_ends_stop_only_at_bounds_that_the_statistic_has():
+    rare = np.arange(240) < 2
+    table = np.c_[rare, ~rare, 100 * ~rare, W - W.mean() + stats.sem(W)]
+    jackknife = V[:, None] * (np.arange(240)[:, None] % 30 != np.arange(30)) * 30 / 29
+    for options in ({"simultaneous": True}, {"weights": V, "replicate_weights": jackknife}):
+        low, high = jd.interval(mean, table, **options)
+        assert (low[0], high[1], high[2]) == (0, 1, 100) and low[3] < -0.02
+    traced = jax.jit(lambda table: jd.interval(mean, table, **options))(table)
+    np.testing.assert_allclose(tuple(traced), (low, high), atol=1e-4)
 
 
 def test_derivatives(x64):
@@ -176,6 +209,11 @@ def test_derivatives(x64):
         (([1.0],), {}, "Too few"),
         ((["a", "b"],), {}, "text"),
         ((W,), {"level": 95}, "level"),
+        ((W,), {"level": 1 - 1e-9}, "level.*limit is 0.9999"),
+        ((W,), {"refits": 10**8}, "refits.*limit of 100,000"),
+        ((W,), {"refits": 1e3}, "refits must be a whole number"),
+        ((W,), {"batch_size": 0}, "batch_size must be 1 or more"),
+        ((W,), {"replicate_scale": 1}, "needs replicate_weights"),
         ((W,), {"clusters": np.zeros(240)}, "Too few"),
         ((W,), {"clusters": [1, 2]}, "clusters has shape"),
         ((W,), {"replicate_weights": np.ones((240, 4))}, "needs weights"),

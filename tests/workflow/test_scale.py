@@ -11,6 +11,8 @@ import pytest
 
 import jdeconv as jd
 from jdeconv._base.status import Check, Result
+from jdeconv._rows.layout import check_rows
+from jdeconv._rows.rows import observed_rows
 from tests.formulas import bimodal, gap
 
 RNG = np.random.default_rng(0)
@@ -93,6 +95,37 @@ def test_grouped_regression_with_an_sd_a_row():
 def test_bad_groups(groups):
     with pytest.raises(ValueError, match="groups has"):
         jd.by_group(jd.kde, W, NOISE, groups=groups)
+
+
+def test_groups_of_one_row_are_marked_without_being_fitted():
+    fitted = []
+
+    def estimator(w, noise, weights):
+        jax.debug.callback(fitted.append, w[0])
+        return Result(check_rows(observed_rows(w, noise, weights)).check)
+
+    groups, weights = np.maximum(np.arange(900), 99), np.arange(900) < 800
+    with pytest.warns(UserWarning, match="800 of 801 groups failed .800 TOO_FEW_ROWS"):
+        fits = jd.by_group(estimator, W, NOISE, groups=groups, weights=weights)[1]
+    assert len(fitted) <= 4 and fits.ok[0]
+    assert "only 1 " in fits.message[700] and "only 0 " in fits.message[701]
+
+
+def test_counts_and_every_field_of_a_law_follow_their_groups():
+    class Gained(jd.noise.Observation):
+        noise: jd.noise.Noise
+        gain: object
+
+    class Totals(Result):
+        totals: object
+
+    def estimator(w, law, weights, counts):
+        return Totals(Check.passed(), [weights @ x for x in (law.gain, law.noise.sd, counts)])
+
+    groups, counts, law = np.arange(900) % 3, np.arange(900), Gained(jd.noise.Normal(SD), WEIGHTS)
+    fits = jd.by_group(estimator, W, law, groups=groups, counts=counts)[1]
+    expected = [np.bincount(groups, x) for x in (WEIGHTS, SD, counts)]
+    np.testing.assert_allclose(fits.totals, expected, 1e-5)
 
 
 def test_four_devices():

@@ -47,7 +47,7 @@ def density(
     0.25 29
     """
     sample = make_rows(w, noise, weights)
-    bandwidth = smoothing_option(bandwidth, "bandwidth", ("auto",), sample.dtype)
+    bandwidth = smoothing_option(bandwidth, "bandwidth", ("auto",), sample.dtype, sample.unit)
     # The bandwidth depends on W alone, so one level serves for all error sizes.
     rows = _without_errors(sample)
     return fit(_density, rows, sample, bandwidth, cells=cells)

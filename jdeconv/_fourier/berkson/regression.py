@@ -128,7 +128,7 @@ def regression(
     1.0
     """
     sample = paired_sample(w, y, noise, weights)
-    bandwidth = smoothing_option(bandwidth, "bandwidth", ("likelihood",), sample.dtype)
+    bandwidth = smoothing_option(bandwidth, "bandwidth", ("likelihood",), sample.dtype, sample.unit)
     return fit(_regression, sample, sample, bandwidth, cells=cells)
 
 

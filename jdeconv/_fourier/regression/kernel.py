@@ -81,7 +81,7 @@ def kernel_regression(
     """
     smoother, sample = Smoother.of(kernel, degree), paired_sample(w, y, noise, weights)
     selectors = ("simex", "cv") if isinstance(noise, Exact) else ("simex",)
-    bandwidth = smoothing_option(bandwidth, "bandwidth", selectors, sample.dtype)
+    bandwidth = smoothing_option(bandwidth, "bandwidth", selectors, sample.dtype, sample.unit)
     ridge, finer = smoothing_option(ridge, "ridge", ("auto",), sample.dtype), 1
     if isinstance(bandwidth, Selector):
         bandwidth, finer = Draws.of(sample, key, None, ridge), detail(noise)

@@ -13,7 +13,8 @@ import jax
 import optax
 from jax import Array
 
-from jdeconv._base.containers import numbers
+from jdeconv._base.containers import numbers, require_unit
+from jdeconv._base.metadata import index_of, labelled, require_one_index, unit_of
 from jdeconv._fourier.weighted import multivariate, univariate
 from jdeconv._fourier.weighted.ridge import RidgeCrossValidation
 from jdeconv._fourier.weighted.steps import Options
@@ -90,7 +91,9 @@ def ridge_cv(
 
 
 def _estimate(w: Any, noise: Any, weights: Any, options: Options, cells: int | None) -> Any:
-    w = numbers(w, "w")
+    require_one_index({"w": w, "weights": weights})
+    w = labelled(numbers(w, "w", unit := unit_of(w)), index_of(w), unit)
+    require_unit(getattr(noise, "_unit", None), "The noise", unit)
     several = w.ndim == 2 and w.shape[1] != 1
     return (multivariate if several else univariate).estimate(w, noise, weights, options, cells)
 

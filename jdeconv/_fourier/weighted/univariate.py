@@ -54,7 +54,9 @@ def estimate(w: Any, noise: Any, weights: Any, options: Options, cells: int | No
     if getattr(bandwidth, "shape", None) == (1, 1):
         bandwidth = bandwidth[0, 0] ** 0.5
     sample = make_rows(w, noise, weights)
-    bandwidth = smoothing_option(bandwidth, "bandwidth", ["sheather_jones"], sample.dtype)
+    bandwidth = smoothing_option(
+        bandwidth, "bandwidth", ["sheather_jones"], sample.dtype, sample.unit
+    )
     options = options.converted(bandwidth, sample.dtype)
     cells = first_cells(sample) if cells is None else cells
     return unpadded(fit(_attempt, sample, sample, options, cells=cells, kernel=Gaussian()), len(w))
