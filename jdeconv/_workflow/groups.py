@@ -151,6 +151,8 @@ class _Table:
         if "cells" in options:
             # Otherwise the grid would follow the length, and the fits could not be stacked.
             lengths = np.minimum([padded_size(size) for size in self.sizes[chosen]], longest)
+            # A group that is bound to fail is not worth a program of its own.
+            lengths = np.maximum(lengths, lengths[self.present[chosen] > 1].min(initial=longest))
 
         stacked = None
         with tqdm(total=len(chosen), unit="group", delay=2, leave=False, disable=None) as progress:

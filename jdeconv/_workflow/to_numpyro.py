@@ -15,7 +15,8 @@ def to_numpyro(fit: Density) -> Any:
     """Any univariate fit as a `numpyro.distributions.Distribution`.
 
     Its support is that of a fit from `density`. For other fits it runs from quantile 0 to quantile
-    1, and their density can be 0 in between, which a gradient-based sampler cannot cross.
+    1. Their density can be 0 in between, where a sampler could neither start nor cross, so
+    `log_prob` has a floor there: a broad Laplace density of mass 0.001.
 
     >>> import numpy as np, jdeconv as jd
     >>> w = np.random.default_rng(0).normal(size=2000)
@@ -60,7 +61,12 @@ def _distribution_class() -> type:
             return self.fit.sample(key, sample_shape)
 
         def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-            return self.fit.logpdf(value)
+            log = self.fit.logpdf(value)
+            if isinstance(self.fit, LikelihoodDensity):
+                return log
+            sd = jnp.sqrt(self.variance)
+            floor = jnp.log(5e-4 / sd) - jnp.abs(value - self.mean) / sd
+            return jnp.where(self.support(value), jnp.maximum(log, floor), log)
 
         def cdf(self, value: Any) -> Array:
             return self.fit.cdf(value)

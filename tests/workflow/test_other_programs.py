@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy import stats
 
 import jdeconv as jd
 from tests.formulas import bimodal, gap
@@ -70,18 +71,25 @@ def test_a_float64_fit_without_x64_is_right_or_refused():
 
 def test_a_kernel_estimate_is_a_prior_under_a_plate():
     import numpyro
-    from numpyro import infer
+    from numpyro import distributions, infer
 
-    fit = fitted()
+    fit, x = jd.kde(W, NOISE, bandwidth=0.2), np.linspace(-9, 9, 1801)
+    prior, density = jd.to_numpyro(fit), np.asarray(fit.pdf(x))
+    inside = np.asarray(prior.support(x))
+    assert (density[inside] == 0).any()
+    assert np.isfinite(prior.log_prob(x))[inside].all()
+    assert gap(np.exp(prior.log_prob(x)), density) < 1e-3
 
     def model():
-        with numpyro.plate("sites", 2), numpyro.plate("rows", 3):
-            numpyro.sample("x", jd.to_numpyro(fit))
+        with numpyro.plate("rows", 200):
+            numpyro.sample("w", distributions.Normal(numpyro.sample("x", prior), 0.5), obs=W)
 
-    x = infer.Predictive(model, num_samples=200)(jax.random.key(0))["x"]
-    assert x.shape == (200, 3, 2) and x.var() == pytest.approx(float(fit.var()), rel=0.1)
-    joint, _ = infer.util.log_density(model, (), {}, {"x": x[0]})
-    assert joint == pytest.approx(float(fit.logpdf(x[0]).sum()))
+    mcmc = infer.MCMC(
+        infer.NUTS(model, max_tree_depth=4), num_warmup=100, num_samples=100, progress_bar=False
+    )
+    mcmc.run(jax.random.key(0))
+    joint = density * stats.norm.pdf(W[:, None], x, 0.5)
+    assert np.abs(mcmc.get_samples()["x"].mean(0) - joint @ x / joint.sum(1)).mean() < 0.1
 
 
 def test_the_first_import_may_be_inside_jit():
