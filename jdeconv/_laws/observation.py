@@ -24,6 +24,7 @@ class Observation(Pytree):
     >>> class SampleVariance(jd.noise.Observation):
     ...     df: object
     ...     support = (0, jnp.inf)
+    ...
     ...     def log_prob(self, w, x):
     ...         return -self.df / 2 * (w / x + jnp.log(x))
     >>> print(SampleVariance(df=[4, 9]).log_prob(1.0, 1.0))
