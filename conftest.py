@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -14,6 +15,13 @@ if jax.__version_info__ < (0, 11):
         os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
     )
 
+# Modules and workers share many programs, so each is compiled once a run.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _CACHE = tempfile.TemporaryDirectory(prefix="jdeconv-tests-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20)
 hypothesis.settings.load_profile("quick")
 
@@ -26,7 +34,7 @@ def x64():
 
 @pytest.fixture
 def optimise():
-    """Call it in a test whose programs take longer to run than to compile."""
+    """Call it to compile as users do, or where programs take longer to run than to compile."""
     yield lambda: jax.config.update("jax_disable_most_optimizations", False)
     jax.config.update("jax_disable_most_optimizations", True)
 

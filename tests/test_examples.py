@@ -23,16 +23,28 @@ def run(blocks, path, optimise):
         exec(compile(block, path.name, "exec"), names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_runs_and_its_links_resolve(page, tmp_path, monkeypatch, optimise):
+@pytest.mark.parametrize(
+    "page",
+    [
+        page if page.stem == "README" else pytest.param(page, marks=pytest.mark.slow)
+        for page in PAGES
+    ],
+    ids=lambda page: page.name,
+)
+def test_a_page_runs(page, tmp_path, monkeypatch, optimise):
     monkeypatch.chdir(tmp_path)
+    run(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL), page, optimise)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_resolve(page):
     text = page.read_text()
-    run(re.findall(r"```python\n(.*?)```", text, re.DOTALL), page, optimise)
     links = re.findall(r"\]\(([\w./-]+)[)#]", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_notebook_runs_and_draws(path, optimise):
     cells = json.loads(path.read_text())["cells"]
     code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]

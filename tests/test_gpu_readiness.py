@@ -26,6 +26,7 @@ VALUES = {
 
 
 @pytest.mark.parametrize("name", VALUES)
+@pytest.mark.slow
 def test_it_lowers_for_cuda_in_full_precision_with_no_callback(name):
     both = jax.value_and_grad(lambda w, sd: VALUES[name](w, jd.noise.Normal(sd=sd)), (0, 1))
     text = jax.export.export(jax.jit(both), platforms=["cuda"])(W, 0.5).mlir_module()

@@ -22,6 +22,7 @@ Z = np.random.default_rng(0).normal(size=(3, N))
 W, Y, NOISE = Z[0] + SD * Z[1], np.sin(Z[0]) + 0.2 * Z[2], jd.noise.Normal(sd=SD)
 #: Those that draw folds or errors, which follow the order of the rows.
 RANDOM = ("weighted_kde", "kernel_regression")
+LIKELIHOOD = ("density", "regression")
 FOURIER = ("kde", "minimum_contrast", "kernel_regression", "minimum_contrast_regression")
 SMOOTHING = {name: "cutoff" if "contrast" in name else "bandwidth" for name in NAMES}
 del SMOOTHING["density"], SMOOTHING["regression"]
@@ -99,17 +100,19 @@ FAR = {"w": np.r_[W, 1e6], "y": np.r_[Y, 0]}
 @kind()
 def distant_clusters(name):
     both = fit(name, np.r_[W[:120], W[:120] + 1000], np.r_[Y[:120], Y[:120]])
-    share = 2 if name in DENSITIES else 1
-    for centre in (0, 1000):
-        assert gap(share * values(both, X + centre), truth(name, X)) < 0.35
+    near, far = ((2 if name in DENSITIES else 1) * values(both, X + shift) for shift in (0, 1000))
+    # Twice the rows change the smoothing a little. A likelihood fit also divides up its mesh.
+    tolerance = 0.1 if name in LIKELIHOOD else 0.02
+    alone = at(name, w=W[:120], y=Y[:120])
+    assert gap(near, alone) < tolerance and gap(far, alone) < tolerance
 
 
 @kind()
 def heavy_tails(name):
     z = np.random.default_rng(1).normal(size=(2, 100_000))
     for law, x in ((stats.lognorm(1), X / 4 + 0.6), (stats.t(2), X)):
-        steady = law.rvs(100_000, random_state=0)
-        w, true = (steady, steady + 0.05 * z[0])[:: 1 if "berkson" in name else -1]
+        first = law.rvs(100_000, random_state=0)
+        w, true = (first, first + 0.05 * z[0])[:: 1 if "berkson" in name else -1]
         found = at(name, x, w=w, y=np.tanh(true) + 0.2 * z[1], noise=jd.noise.Normal(sd=0.05))
         assert gap(found, np.tanh(x) if name in CURVES else law.pdf(x)) < 0.05
 
@@ -212,9 +215,14 @@ def exact_and_uninformative_rows(name):
     assert gap(
         values(found, X), at(name, w=w, noise=noise.replace(sd=sd.clip(0, 1)), weights=sd < 1)
     ) < (0.1 if name in RANDOM else 2e-4)
-    assert gap(values(found, X), truth(name, X)) < 0.35
     exact = at(name, w=Z[0], noise=jd.noise.Normal(sd=np.zeros(N)))
-    assert gap(exact, truth(name, X)) < 0.35
+    assert gap(exact, at(name, w=Z[0], noise=NOISE.replace(sd=0.0))) < 2e-4
+    # Exact rows are the limit of precise ones. They are neither dropped, nor given the others' sd.
+    precise, *others = (
+        gap(values(found, X), at(name, w=w, noise=noise.replace(sd=np.where(sd == 0, size, sd))))
+        for size in (1e-4, SD, np.inf)
+    )
+    assert precise < 5e-4 and min(others) > 3e-3
     if name == "density":
         means = found.posterior(w, noise).mean()
         np.testing.assert_allclose(means[::4], w[::4], atol=1e-6)
@@ -245,7 +253,8 @@ def too_small_a_bandwidth(name):
         refuses(name, "smallest usable", **case, **given(0.98 * smallest))
 
 
-@kind()
+# `kde` sums as `minimum_contrast` does, and the two Fourier curves sum alike.
+@kind([name for name in NAMES if name not in ("minimum_contrast", "kernel_regression")])
 def thirty_million_rows(name):
     w = np.zeros(30_000_000, np.float32)
     w[::10] = 10
@@ -286,11 +295,25 @@ def beyond_a_limit(name):
     refuses(name, "limit" if name == "weighted_kde" else "one column", w=np.ones((N, 7)))
 
 
+#: The kinds that are costly, and the estimators that run them without being asked.
+COSTLY = {
+    "heavy_tails": (),
+    "thirty_million_rows": ("kde",),
+    "two_laws_through_one_jitted_function": ("kde", "density"),
+}
+
+
+def marked(name, case):
+    marks = () if name in COSTLY.get(case, NAMES) else pytest.mark.slow
+    return pytest.param(name, case, marks=marks)
+
+
 @pytest.mark.parametrize(
-    ("name", "case"), [(name, case) for name in NAMES for case in KINDS if name in KINDS[case][1]]
+    ("name", "case"),
+    [marked(name, case) for name in NAMES for case in KINDS if name in KINDS[case][1]],
 )
 def test_input(name, case, optimise):
-    if case == "thirty_million_rows" or (case == "heavy_tails" and name in RANDOM):
+    if case in COSTLY:
         optimise()
     KINDS[case][0](name)
 

@@ -134,8 +134,8 @@ class SplineDensity(Density):
         lefts = spline.start + spline.width * jnp.arange(spline.cells, dtype=self.dtype)
         mass = cells.moment(jnp.ones_like)
         mean = cells.moment(lambda u: self.axis.unfold(lefts + u * spline.width)) / mass
-        spread = cells.moment(lambda u: (self.axis.unfold(lefts + u * spline.width) - mean) ** 2)
-        return self.axis.from_unfolded(mean), spread / mass * self.axis.step**2
+        squares = cells.moment(lambda u: (self.axis.unfold(lefts + u * spline.width) - mean) ** 2)
+        return self.axis.from_unfolded(mean), squares / mass * self.axis.step**2
 
     def _cells(self) -> Cells:
         return above(self.spline.polynomials(), self.level)

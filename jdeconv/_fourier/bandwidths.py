@@ -12,20 +12,10 @@ from jax import Array
 
 from jdeconv._base.numerics import squared
 from jdeconv._base.status import Check
+from jdeconv._fourier import pilots
 from jdeconv._fourier.panels import Panels
-from jdeconv._fourier.pilots import (
-    above_rounding,
-    echo,
-    error_free,
-    integrated_variance,
-    normal_roughness,
-    pilots,
-    second_moment,
-    steady,
-    typical,
-)
 from jdeconv._fourier.spectrum import Spectrum
-from jdeconv._fourier.spread import Spread, spread
+from jdeconv._fourier.standard_deviations import StandardDeviations, standard_deviations
 from jdeconv._laws.kernels import Kernel
 from jdeconv._optim.criterion import Criterion
 from jdeconv._summary.summary import Summary
@@ -46,6 +36,10 @@ class DensityCriterion(Criterion):
     @classmethod
     def of(cls, summary: Summary, kernel: Kernel) -> Self:
         """The criterion for these data."""
+        return cls._of(Spectrum.of(summary), kernel, standard_deviations(summary))
+
+    @classmethod
+    def _of(cls, spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Self:
         raise NotImplementedError
 
     def error(self, h: Array) -> Array:
@@ -74,47 +68,33 @@ class PlugIn(DensityCriterion):
 
     log_roughness: Array
     points: ClassVar[int] = 8
+    piloted: ClassVar[bool] = True
 
     def error(self, h: Array) -> Array:
-        bias = jnp.exp(4 * jnp.log(h) + self.log_roughness) * second_moment(self.kernel) ** 2 / 4
-        return integrated_variance(self.spectrum, self.kernel, h) + bias
+        bias = jnp.exp(4 * jnp.log(h) + self.log_roughness) * pilots.second_moment(self.kernel) ** 2
+        return pilots.integrated_variance(self.spectrum, self.kernel, h) + bias / 4
 
     @classmethod
-    def of(cls, summary: Summary, kernel: Kernel) -> Self:
-        spectrum, scale = Spectrum.of(summary), spread(summary)
-        least = above_rounding(spectrum, kernel, scale)
-        check, _, log_roughness = pilots(spectrum, kernel, scale, least)
-        return cls._around(check, spectrum, kernel, scale, log_roughness, least)
+    def _of(cls, spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Self:
+        least = pilots.above_rounding(spectrum, kernel, sds)
+        check, log_roughness = sds.check, pilots.normal_roughness(2, sds.x)
+        if cls.piloted:
+            check, _, log_roughness = pilots.two_stage(spectrum, kernel, sds, least)
+        h = pilots.error_free(spectrum, kernel, log_roughness)
+        high = 2 * h + kernel.support**0.5 * 2 * sds.noise
+        low = pilots.raised_above_noise(spectrum, kernel, sds, jnp.maximum(0.8 * h, least))
+        return cls._between(check, spectrum, kernel, low, high, log_roughness)
 
     def checked(self, h: Array) -> Check:
         # The formula no longer looks at the data, so the grid sets no limit.
         h = h / self.spectrum.step
         return self.spectrum.divisible(Check.passed(), self.kernel, h)
 
-    @classmethod
-    def _around(
-        cls,
-        check: Check,
-        spectrum: Spectrum,
-        kernel: Kernel,
-        scale: Spread,
-        log_roughness: Array,
-        least: Array,
-    ) -> Self:
-        h = error_free(spectrum, kernel, log_roughness)
-        high = 2 * h + kernel.support**0.5 * 2 * scale.noise
-        low = steady(spectrum, kernel, scale, jnp.maximum(0.8 * h, least))
-        return cls._between(check, spectrum, kernel, low, high, log_roughness)
-
 
 class NormalReference(PlugIn):
     """The plug-in criterion, with θ₂ taken from a normal law."""
 
-    @classmethod
-    def of(cls, summary: Summary, kernel: Kernel) -> Self:
-        spectrum, scale = Spectrum.of(summary), spread(summary)
-        log_roughness, least = normal_roughness(2, scale.x), above_rounding(spectrum, kernel, scale)
-        return cls._around(scale.check, spectrum, kernel, scale, log_roughness, least)
+    piloted: ClassVar[bool] = False
 
 
 class Contrast(DensityCriterion):
@@ -156,10 +136,9 @@ class CrossValidation(Contrast):
         return smoothing * (smoothing * power - 2 * (power - variance) * n / (n - 1))
 
     @classmethod
-    def of(cls, summary: Summary, kernel: Kernel) -> Self:
-        spectrum, scale = Spectrum.of(summary), spread(summary)
-        h = typical(spectrum, kernel, scale)
-        return cls._between(scale.check, spectrum, kernel, h / 40, 10 * h, None).on(spectrum)
+    def _of(cls, spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Self:
+        h = pilots.typical(spectrum, kernel, sds)
+        return cls._between(sds.check, spectrum, kernel, h / 40, 10 * h, None).on(spectrum)
 
 
 class Bootstrap(DensityCriterion):
@@ -177,14 +156,13 @@ class Bootstrap(DensityCriterion):
         truth = squared(kernel.profile(self.pilot * t) * spectrum.deconvolved(t))
         smoothing = kernel.transform(h * t)
         loss = (1 - smoothing) ** 2 - smoothing**2 / spectrum.effective_size
-        return integrated_variance(spectrum, kernel, h) + jnp.sum(weights * truth * loss)
+        return pilots.integrated_variance(spectrum, kernel, h) + jnp.sum(weights * truth * loss)
 
     @classmethod
-    def of(cls, summary: Summary, kernel: Kernel) -> Self:
-        spectrum, scale = Spectrum.of(summary), spread(summary)
-        least = above_rounding(spectrum, kernel, scale)
-        check, pilot, _ = pilots(spectrum, kernel, scale, least)
-        low = steady(spectrum, kernel, scale, jnp.maximum(pilot / 16, least))
+    def _of(cls, spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Self:
+        least = pilots.above_rounding(spectrum, kernel, sds)
+        check, pilot, _ = pilots.two_stage(spectrum, kernel, sds, least)
+        low = pilots.raised_above_noise(spectrum, kernel, sds, jnp.maximum(pilot / 16, least))
         return cls._between(check, spectrum, kernel, low, 16 * pilot, pilot)
 
     checked = PlugIn.checked
@@ -202,12 +180,11 @@ class Penalized(Contrast):
         return smoothing * ((smoothing - 2) * power + KAPPA * variance * growth)
 
     @classmethod
-    def of(cls, summary: Summary, kernel: Kernel) -> Self:
-        spectrum, scale = Spectrum.of(summary), spread(summary)
-        h = typical(spectrum, kernel, scale)
+    def _of(cls, spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Self:
+        h = pilots.typical(spectrum, kernel, sds)
         # Only frequencies up to half of the period of rounded data are real.
-        low = jnp.maximum(h / 30, 2 / echo(spectrum, scale, 30 / h, 256))
-        return cls._between(scale.check, spectrum, kernel, low, 12 * h, None).on(spectrum)
+        low = jnp.maximum(h / 30, 2 / pilots.rounding_frequency(spectrum, sds, 30 / h, 256))
+        return cls._between(sds.check, spectrum, kernel, low, 12 * h, None).on(spectrum)
 
 
 SELECTORS: dict[str, type[DensityCriterion]] = {

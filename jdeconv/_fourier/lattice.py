@@ -37,7 +37,7 @@ class Stencils(Pytree):
     def order(self) -> int:
         return self.taps.shape[-1]
 
-    def spread(self, values: Array) -> Array:
+    def scatter(self, values: Array) -> Array:
         """Add each point's value to the nodes around it."""
         blocks = values[:, None] * self.taps[:, 0]
         if len(self.shape) == 2:
@@ -45,9 +45,9 @@ class Stencils(Pytree):
         return add_stencils(self.shape, self.corners, blocks)
 
     def gather(self, field: Array) -> Array:
-        """The spline with these coefficients at each point: the transpose of `spread`."""
+        """The spline with these coefficients at each point: the transpose of `scatter`."""
         like = jax.ShapeDtypeStruct(self.taps.shape[:1], field.dtype)
-        return jax.linear_transpose(self.spread, like)(field)[0]
+        return jax.linear_transpose(self.scatter, like)(field)[0]
 
     def transform(self, field: Array) -> Array:
         """The FFT over the last axes, which are the lattice's."""

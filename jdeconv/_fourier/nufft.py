@@ -53,8 +53,8 @@ def onto_grid(t: Array, amplitudes: Array, cells: int) -> Array:
         add_stencils((kept + taps - 1,), index[:, None], window * part[:, None])
         for part in (amplitudes.real, amplitudes.imag)
     )
-    spread, zero = real + 1j * imaginary, taps // 2 - 1
-    folded = spread[zero:].conj() + jnp.pad(spread[zero::-1], (0, kept))
+    grid, zero = real + 1j * imaginary, taps // 2 - 1
+    folded = grid[zero:].conj() + jnp.pad(grid[zero::-1], (0, kept))
     folded *= (1j ** (-np.arange(len(folded)) % 4)).astype(folded.dtype)
     return jnp.fft.irfft(folded, 2 * cells)[:cells] * (cells * _unwindow(cells, t.dtype))
 

@@ -12,7 +12,7 @@ from jdeconv._base.numerics import gauss_legendre, matmul, squared
 from jdeconv._base.roots import falling_root
 from jdeconv._base.status import Check
 from jdeconv._fourier.spectrum import Spectrum, resolves
-from jdeconv._fourier.spread import Spread
+from jdeconv._fourier.standard_deviations import StandardDeviations
 from jdeconv._laws.kernels import BandLimited, Kernel
 
 # The most variance that deconvolution may add, over ∫ f² of a normal law with the spread of W.
@@ -28,12 +28,14 @@ def integrated_variance(spectrum: Spectrum, kernel: Kernel, h: Array, r: Array |
     return matmul(terms, weights) * band / math.pi
 
 
-def steady(spectrum: Spectrum, kernel: Kernel, scale: Spread, low: Array) -> Array:
+def raised_above_noise(
+    spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations, low: Array
+) -> Array:
     """`low`, raised until the estimate is no longer mostly noise.
 
     Where the error is large, noise in a pilot can pass for roughness and ask for more noise.
     """
-    allowed = _MOST_ADDED / (2 * math.sqrt(math.pi) * scale.w)
+    allowed = _MOST_ADDED / (2 * math.sqrt(math.pi) * sds.w)
     sampling = _energy(kernel, spectrum.dtype) / spectrum.effective_size
 
     def excess(u: Array) -> Array:
@@ -41,7 +43,7 @@ def steady(spectrum: Spectrum, kernel: Kernel, scale: Spread, low: Array) -> Arr
         return jnp.log(integrated_variance(spectrum, kernel, h) / (allowed + sampling / h))
 
     floor = jax.lax.stop_gradient(jnp.log(jnp.maximum(low, spectrum.smallest_bandwidth(kernel))))
-    start = jnp.log(kernel.support * scale.noise / 4 + 1e-3)
+    start = jnp.log(kernel.support * sds.noise / 4 + 1e-3)
     root, found = falling_root(excess, start, floor)
     return jnp.where(found, jnp.exp(root), jax.lax.stop_gradient(low))
 
@@ -52,13 +54,15 @@ def _energy(kernel: Kernel, dtype: Any) -> Array:
     return (weights * kernel.profile(kernel.support * u) ** 2).sum() * kernel.support / math.pi
 
 
-def echo(spectrum: Spectrum, scale: Spread, top: Array, points: int = 48) -> Array:
+def rounding_frequency(
+    spectrum: Spectrum, sds: StandardDeviations, top: Array, points: int = 48
+) -> Array:
     """The lowest frequency up to `top` at which rounding shows, or else ∞.
 
     The spectrum of rounded data returns to 1. That makes ψ exceed 1, which no characteristic
     function does. With little error it is no surprise in ψ, but is one so far beyond the bulk's.
     """
-    spectrum, sd, top = jax.lax.stop_gradient((spectrum, scale.w, top))
+    spectrum, sd, top = jax.lax.stop_gradient((spectrum, sds.w, top))
     t = jnp.minimum(top, spectrum.grid.resolution.top) * np.linspace(0, 1, points, dtype=top.dtype)
     impossible = jnp.abs(spectrum.deconvolved(t)) > 1 + 5 * jnp.sqrt(spectrum.variance(t))
     high = jnp.maximum(0.8, 5 * jax.lax.rsqrt(spectrum.effective_size))
@@ -66,14 +70,15 @@ def echo(spectrum: Spectrum, scale: Spread, top: Array, points: int = 48) -> Arr
     return jnp.min(jnp.where(impossible | returned, t, jnp.inf))
 
 
-def above_rounding(spectrum: Spectrum, kernel: Kernel, scale: Spread) -> Array:
+def above_rounding(spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Array:
     """The smallest bandwidth that smooths over the rounding of W, or 0."""
     width = math.sqrt(second_moment(kernel))
-    return 2.5 / (width * echo(spectrum, scale, 7 / (width * typical(spectrum, kernel, scale))))
+    top = 7 / (width * typical(spectrum, kernel, sds))
+    return 2.5 / (width * rounding_frequency(spectrum, sds, top))
 
 
-def pilots(
-    spectrum: Spectrum, kernel: Kernel, scale: Spread, least: Array
+def two_stage(
+    spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations, least: Array
 ) -> tuple[Check, Array, Array]:
     """The second pilot bandwidth, which is at `least` so wide, and log θ₂ as estimated with it."""
     floor = jnp.log(jnp.maximum(spectrum.smallest_bandwidth(kernel), jnp.maximum(least, 1e-3)))
@@ -95,10 +100,10 @@ def pilots(
         log_roughness = jnp.log(jnp.sum(weights * (h * t) ** 4 * (h * t) ** (2 * r - 4) * power))
         return (u - 0.15, log_roughness - 2 * r * u), h
 
-    start = jnp.log(1.2 * typical(spectrum, kernel, scale))
+    start = jnp.log(1.2 * typical(spectrum, kernel, sds))
     orders = jnp.array([3, 2], spectrum.dtype)
-    (_, log_roughness), found = jax.lax.scan(stage, (start, normal_roughness(4, scale.x)), orders)
-    check = resolves(scale.check, spectrum.grid, kernel, spectrum.band(kernel, found.min()))
+    (_, log_roughness), found = jax.lax.scan(stage, (start, normal_roughness(4, sds.x)), orders)
+    check = resolves(sds.check, spectrum.grid, kernel, spectrum.band(kernel, found.min()))
     return check, found[1], log_roughness
 
 
@@ -114,11 +119,11 @@ def error_free(spectrum: Spectrum, kernel: Kernel, log_roughness: Array) -> Arra
     return jnp.exp((jnp.log(ratio) - log_roughness) / 5)
 
 
-def typical(spectrum: Spectrum, kernel: Kernel, scale: Spread) -> Array:
+def typical(spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Array:
     """A bandwidth of the right order, around which to search."""
     stand_in = kernel if kernel.second_moment else BandLimited()
-    h = error_free(spectrum, stand_in, normal_roughness(2, scale.w))
-    return jax.lax.stop_gradient(h + kernel.support * scale.noise / 8)
+    h = error_free(spectrum, stand_in, normal_roughness(2, sds.w))
+    return jax.lax.stop_gradient(h + kernel.support * sds.noise / 8)
 
 
 def second_moment(kernel: Kernel) -> float:

@@ -62,8 +62,8 @@ class Spectrum(Pytree):
         """Σ v exp(itW) for each level, along a new last axis."""
         resolution = self.grid.resolution
         t = jnp.minimum(t, nufft.TOP)
-        spread = bspline_transform(t, resolution.order)
-        return nufft.at(self.table, resolution.size, t) / spread[..., None]
+        blur = bspline_transform(t, resolution.order)
+        return nufft.at(self.table, resolution.size, t) / blur[..., None]
 
     def noise_cf(self, t: Array) -> Array:
         """The characteristic function of the centred error for each level."""

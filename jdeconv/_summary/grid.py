@@ -46,6 +46,8 @@ class Resolution:
     levels: int
     order: int
     refine: int
+    #: Whether a fit that finds this grid too coarse will be given a finer one.
+    refinable: bool = False
 
     @property
     def size(self) -> int:
@@ -107,7 +109,7 @@ class Grid(Pytree):
         widest = 0.06 if is_double(self.level_step.dtype) else 0.11
         return check.require(self.level_step <= widest, Status.GRID_TOO_COARSE)
 
-    def spread(self, rows: Chunk, values: Array) -> Array:
+    def binned(self, rows: Chunk, values: Array) -> Array:
         """Add each row's value to a comb of shape (size, levels)."""
         size, levels, order = self.resolution.size, self.resolution.levels, self.resolution.order
         position = self.axis.place(rows.unbiased) + (size // 2 - order // 2 + 1)

@@ -36,8 +36,8 @@ def find_islands(
             rows.unbiased - rows.unbiased[jnp.argmax(v / (1e-9 + rows.noise.sd / length))]
         ) / length
         v *= trust_by_size(v, v * z, v * z**2, rows.noise.sd / length)
-        spread = length * jnp.sqrt(jnp.sum(v * z**2) / v.sum())
-        present &= ~(rows.noise.sd > jnp.maximum(100 * spread, 100 * layout.sd_low))
+        deviation = length * jnp.sqrt(jnp.sum(v * z**2) / v.sum())
+        present &= ~(rows.noise.sd > jnp.maximum(100 * deviation, 100 * layout.sd_low))
         sd_high = jnp.max(jnp.where(present, rows.noise.sd, 0))
 
     in_order = _sorted if len(present) <= _MOST_SORTED else _bucketed
@@ -134,8 +134,8 @@ def trust_by_size(weight: Array, first: Array, second: Array, sd: Array) -> Arra
     def step(_: int, trust: Array) -> Array:
         total = jnp.sum(trust * weight)
         square = jnp.sum(trust * second) / total
-        spread = square - (jnp.sum(trust * first) / total) ** 2
-        spread = jnp.maximum(spread, 1e-6 * square + jnp.finfo(sd.dtype).tiny)
-        return (spread / (spread + sd**2)) ** 2
+        variance = square - (jnp.sum(trust * first) / total) ** 2
+        variance = jnp.maximum(variance, 1e-6 * square + jnp.finfo(sd.dtype).tiny)
+        return (variance / (variance + sd**2)) ** 2
 
     return jax.lax.fori_loop(0, 14, step, jnp.ones_like(weight))

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import jax
-
 from jdeconv._base.isolation import isolated
 from jdeconv._base.numerics import is_double, power_of_two
-from jdeconv._base.status import Result, Status, concrete, is_traced
+from jdeconv._base.status import Result, Status
+from jdeconv._base.tracing import concrete, is_known, is_traced
 from jdeconv._laws.kernels import BandLimited, Kernel
 from jdeconv._rows.layout import check_rows
 from jdeconv._rows.rows import CHUNK, Rows, make_rows
@@ -86,7 +85,7 @@ def fit(
     if isinstance(data, Summary):
         return planned(lambda _, *given: estimate(*given), Plan(0), None, data, *options)
     whole, double, detail = check_rows(data), is_double(data.dtype), detail * kernel.support
-    blind = any(concrete(leaf) is None for leaf in jax.tree.leaves((whole.gap, data, options)))
+    blind = not is_known(whole.gap, data, options)
     levels = (64 if blind else 32) * (1 + double) if data.per_row else 1
     first = power_of_two(detail * _first_cells(data, blind))
     plan = Plan(checked_cells(cells, levels) if cells else first, levels, layout=whole)
@@ -94,7 +93,7 @@ def fit(
     room = 96.0 if kernel.rings or double else 12.0
 
     def attempt(plan: Plan, rows: Rows, *options: Any) -> R:
-        resolution = _resolution(rows, plan.cells, plan.levels)
+        resolution = _resolution(rows, plan.cells, plan.levels, not blind)
         return estimate(build_summary(rows, plan.layout, resolution), *options)
 
     tried = []
@@ -142,9 +141,7 @@ def _first_cells(sample: Rows, blind: bool) -> int:
     return 1024 if rows <= 4096 else 4096 if rows <= 65536 else 16384
 
 
-def _resolution(sample: Rows, cells: int, levels: int) -> Resolution:
-    if is_double(sample.dtype):
-        return Resolution(cells, levels, order=8, refine=3)
-    if len(sample.w) > max(2 * CHUNK, 4 * cells * levels):
-        return Resolution(cells, levels, order=4, refine=3)
-    return Resolution(cells, levels, order=8, refine=1)
+def _resolution(sample: Rows, cells: int, levels: int, refinable: bool) -> Resolution:
+    many = len(sample.w) > max(2 * CHUNK, 4 * cells * levels)
+    order, refine = (8, 3) if is_double(sample.dtype) else (4, 3) if many else (8, 1)
+    return Resolution(cells, levels, order, refine, refinable)

@@ -42,6 +42,16 @@ class Summary(Result):
         """(Σ v)² / Σ v²."""
         return self.comb.sum() ** 2 / self.squares.sum()
 
+    def counted(self, sample: Rows) -> Chunk:
+        """All the rows at once, with those left out of the combs cleared, and weights up to 1."""
+        rows = sample.rows()
+        kept = rows.present
+        if sample.per_row:
+            inside = jnp.abs(self.grid.axis.place(rows.unbiased)) < self.grid.resolution.size / 2
+            kept &= inside & (rows.noise.sd <= 1.001 * self.noise.sd[-1])
+        rows = rows.keep(kept)
+        return rows.replace(weights=rows.weights / jax.lax.stop_gradient(rows.weights.max()))
+
 
 def counted(rows: Chunk, layout: Layout) -> Chunk:
     """The rows as the summary counts them: absent ones cleared, and the heaviest of weight 1."""
@@ -61,13 +71,13 @@ def build_summary(
             rows = rows.keep((rows.unbiased >= layout.lows[0]) & (rows.unbiased <= layout.highs[0]))
         rows = counted(rows, layout)
         v = rows.weights
-        response = None if rows.y is None else grid.spread(rows, v * rows.y).T
+        response = None if rows.y is None else grid.binned(rows, v * rows.y).T
         squares = None if sample.weights is None else grid.tally(rows, v**2)
-        return grid.spread(rows, v).T, squares, response
+        return grid.binned(rows, v).T, squares, response
 
     # A chunk should outweigh the cost of clearing its comb.
     chunk = min(8 * CHUNK, max(CHUNK, resolution.cells * resolution.levels))
-    # Levels lead while chunks are added up, as they do in `spread`, to save a transposition each.
+    # Levels lead while chunks are added up, as they do in `binned`, to save a transposition each.
     comb, squares, response = jax.tree.map(jnp.transpose, sample.fold(visit, chunk=chunk))
     squares = comb.sum(0) if squares is None else squares
     noise = sample.noise.replace(sd=grid.sizes if sample.per_row else sample.noise.sd[None])

@@ -124,6 +124,7 @@ def test_a_failed_fit_is_alone_in_its_batch():
 
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("name", ["density", "regression"])
+@pytest.mark.slow
 def test_derivatives(name):
     def value(a):
         w, noise, weights = W + a * SIZES, jd.noise.Normal(sd=0.5 + 0.1 * a), 1 + a * WEIGHTS

@@ -21,10 +21,12 @@ def perturbed(a, sd=0.5, **options):
 
 
 @pytest.mark.parametrize("selector", ["plugin", "cv", "bootstrap", "normal_reference"])
+@pytest.mark.slow
 def test_through_each_selector(selector):
     assert_derivatives(lambda a: perturbed(a, bandwidth=selector).bandwidth, 0.1)
 
 
+@pytest.mark.slow
 def test_through_the_sinc_kernel_whose_band_ends_in_a_jump():
     def value(a):
         fit = perturbed(a, kernel=KERNELS["sinc"])
@@ -33,6 +35,7 @@ def test_through_the_sinc_kernel_whose_band_ends_in_a_jump():
     assert_derivatives(value, 0.1)
 
 
+@pytest.mark.slow
 def test_through_every_method_and_the_bandwidth():
     def value(a):
         fit = perturbed(a, bandwidth=0.25 + 0.05 * a)
@@ -43,6 +46,7 @@ def test_through_every_method_and_the_bandwidth():
     assert_derivatives(value, 0.1, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_with_respect_to_each_rows_error_size():
     def value(a):
         return jd.kde(W, jd.noise.Normal(sd=0.5 * SIZES + 0.1 * a * DIRECTION)).cdf(1.0)
@@ -91,6 +95,7 @@ def test_absent_rows_have_no_gradient_and_spoil_none():
     assert np.isfinite(padded).all() and np.abs(padded).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_with_respect_to_responses_that_are_zero():
     def curve(y):
         noise = jd.noise.Normal(sd=0.5)

@@ -57,6 +57,7 @@ def test_distant_clusters_are_both_resolved():
 
 
 @pytest.mark.parametrize("w", [RNG.lognormal(size=100_000), RNG.standard_t(2, 100_000)])
+@pytest.mark.slow
 def test_heavy_tails_keep_their_peak(w):
     fit, near = jd.kde(w, jd.noise.Normal(sd=0.05)), np.abs(w) < 8
     expected = Formula(w[near], 0.05, nodes=160).pdf(float(fit.bandwidth), X / 4) * near.mean()

@@ -142,6 +142,7 @@ def test_a_failed_fit_is_alone_in_its_batch():
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.slow
 def test_derivatives_where_the_ridge_acts_and_where_it_does_not():
     def value(a):
         noise, weights = jd.noise.Normal(sd=0.4 + 0.1 * a), 1 + a * WEIGHTS

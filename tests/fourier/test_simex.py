@@ -81,6 +81,7 @@ def test_near_the_reference_bandwidth(cases):
     assert float(fit.bandwidth) == pytest.approx(case["expected"]["h"], rel=0.25)
 
 
+@pytest.mark.slow
 def test_jit_and_vmap_agree_with_a_plain_call_and_keep_a_failure_alone():
     def bandwidth(y, key):
         fit = jd.kernel_regression(jnp.asarray(W), y, NOISE, degree=0, key=key)
@@ -95,6 +96,7 @@ def test_jit_and_vmap_agree_with_a_plain_call_and_keep_a_failure_alone():
     assert status.tolist() == [0, 0, jd.Status.Y_NOT_FINITE]
 
 
+@pytest.mark.slow
 def test_exact_data_are_cross_validated_on_a_grid_that_grows_to_fit():
     rng = np.random.default_rng(2)
     x = rng.uniform(-30, 30, 1000)
@@ -104,6 +106,7 @@ def test_exact_data_are_cross_validated_on_a_grid_that_grows_to_fit():
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.slow
 def test_derivatives_through_both_levels():
     def bandwidth(a):
         noise, weights = jd.noise.Normal(sd=0.4 + 0.1 * a), 1 + a * WEIGHTS

@@ -187,6 +187,7 @@ def test_a_failure_in_a_batch_spares_the_rest():
     assert slope == pytest.approx(stats.norm.cdf(1, W, 0.5) @ (high - low) / 2e-5, rel=1e-2)
 
 
+@pytest.mark.slow
 def test_derivative_through_both_selectors():
     def mass(sd):
         return jd.weighted_kde(W, jd.noise.Normal(sd=sd)).cdf(1.0)
@@ -195,6 +196,7 @@ def test_derivative_through_both_selectors():
     assert jax.jit(jax.grad(mass))(0.5) == pytest.approx(expected, rel=1e-2)
 
 
+@pytest.mark.slow
 def test_derivatives_where_some_weights_are_zero(x64):
     w, (a, b) = W[:60], np.random.default_rng(2).normal(size=(2, 60)) / 10
 
@@ -210,6 +212,7 @@ def test_derivatives_where_some_weights_are_zero(x64):
     assert_derivatives(lambda s: fitted(s).weights @ np.sin(w), 0.0, step=1e-4)
 
 
+@pytest.mark.slow
 def test_many_ties_do_not_stall_the_solver():
     case = problem(2099)
     assert jd.weighted_kde(case.w, case.noise).cdf(np.median(case.x)) == pytest.approx(

@@ -72,6 +72,7 @@ def test_methods_agree_in_six_dimensions():
     np.testing.assert_allclose(draws.mean(0), fit.mean(), atol=0.03)
 
 
+@pytest.mark.slow
 def test_the_lattice_meets_the_optimality_conditions_despite_an_outlier():
     w, cov = correlated(3000, 2)
     w[-1] = 1e5, -1e5

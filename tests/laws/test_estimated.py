@@ -75,6 +75,7 @@ def test_heavy_tailed_errors_do_not_inflate_the_variance_of_x():
     assert np.median(found, 0)[1] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_few_second_replicates_are_as_good_as_in_an_analysis_of_variance():
     misses = []
     for seed in range(20):

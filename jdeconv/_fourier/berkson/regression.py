@@ -25,18 +25,16 @@ from jdeconv._fits.density import Points
 from jdeconv._fourier.berkson.span import Span
 from jdeconv._fourier.condensed import condensed
 from jdeconv._fourier.regression.response import (
-    column_y,
     extremes,
     minimum_or_widest,
     paired_sample,
     response_range,
-    weighted_rows,
 )
 from jdeconv._fourier.smoothing import Selector, smoothing_option
-from jdeconv._fourier.spread import spread
+from jdeconv._fourier.standard_deviations import standard_deviations
 from jdeconv._laws.noise import Noise
 from jdeconv._optim.criterion import Criterion
-from jdeconv._rows.rows import Chunk, Rows
+from jdeconv._rows.rows import Chunk, Rows, column_y
 from jdeconv._summary.axis import Axis
 from jdeconv._summary.plan import fit
 from jdeconv._summary.summary import Summary
@@ -134,9 +132,9 @@ def regression(
 
 @compiled()
 def _regression(summary: Summary, sample: Rows, bandwidth: Array | Selector) -> BerksonCurve:
-    axis, cells, bulk = summary.grid.axis, summary.grid.resolution.cells, spread(summary)
-    waves, rows = min(4 * math.isqrt(cells), MOST_WAVES), weighted_rows(sample)
-    rows = rows.keep(rows.noise.sd <= 1.001 * summary.noise.sd[-1])
+    axis, bulk = summary.grid.axis, standard_deviations(summary)
+    cells = summary.grid.resolution.cells
+    waves, rows = min(4 * math.isqrt(cells), MOST_WAVES), summary.counted(sample)
     v, sd = rows.weights / rows.weights.sum(), rows.noise.sd / axis.step
     z = jnp.where(rows.present, axis.place(rows.unbiased) + 2 * rows.noise.mean / axis.step, 0)
     span = Span.over(summary, extremes(z, rows.present), v, sd, bulk.w)

@@ -84,7 +84,7 @@ def kernel_regression(
     bandwidth = smoothing_option(bandwidth, "bandwidth", selectors, sample.dtype, sample.unit)
     ridge, finer = smoothing_option(ridge, "ridge", ("auto",), sample.dtype), 1
     if isinstance(bandwidth, Selector):
-        bandwidth, finer = Draws.of(sample, key, None, ridge), detail(noise)
+        bandwidth, finer = Draws.of(sample, key), detail(noise)
     options = sample, smoother, bandwidth, ridge
     return fit(_regression, sample, *options, cells=cells, kernel=smoother.kernel, detail=finer)
 

@@ -1,7 +1,7 @@
 """The simulated samples of SIMEX, summarised once for every bandwidth."""
 
 import operator
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,6 @@ from jax import Array
 from jdeconv._base.numerics import is_double, smoothstep
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.status import Check
-from jdeconv._base.tracing import is_known
 from jdeconv._fourier.regression.leave_one_out import (
     HeldOut,
     LeaveOneOut,
@@ -19,11 +18,11 @@ from jdeconv._fourier.regression.leave_one_out import (
     tabulate,
 )
 from jdeconv._fourier.regression.local_polynomial import Smoother
-from jdeconv._fourier.regression.response import centred_response, column_y, extremes
+from jdeconv._fourier.regression.response import centred_response, extremes
 from jdeconv._fourier.spectrum import Spectrum
 from jdeconv._laws.families import Exact
 from jdeconv._rows.layout import Layout
-from jdeconv._rows.rows import Chunk, Rows
+from jdeconv._rows.rows import Chunk, Rows, column_y
 from jdeconv._summary.grid import Resolution
 from jdeconv._summary.summary import Summary, build_summary
 
@@ -36,19 +35,16 @@ class Draws(Pytree):
 
     key_data: Array | None
     count: int = static()
-    #: Whether values are known, so that the grid can be refined.
-    refinable: bool = static()
 
     @classmethod
-    def of(cls, sample: Rows, key: Array | None, count: int | None = None, *options: Any) -> Self:
+    def of(cls, sample: Rows, key: Array | None, count: int | None = None) -> Self:
         """By default there are fewer draws for more rows, which average out by themselves."""
         if count is None:
             count = 1 + sum(more for most, more in _MORE_DRAWS if len(sample.w) <= most)
         if operator.index(count) < 1:
             raise ValueError(f"draws must be 1 or more, but got {count}.")
         data = None if key is None else jax.random.key_data(key)
-        known = is_known(sample, data, options)
-        return cls(data, 1 if isinstance(sample.noise, Exact) else count, known)
+        return cls(data, 1 if isinstance(sample.noise, Exact) else count)
 
     def errors(self, rows: Chunk) -> Array:
         """Centred errors of shape (levels, draws, rows). With no error the levels are the same."""
@@ -65,10 +61,8 @@ def simulated_levels(
     summary: Summary, sample: Rows, smoother: Smoother, draws: Draws, room: Array, sd: Array
 ) -> LeaveOneOut:
     """Both levels, stacked, on a grid that is longer than the range of W by `room`."""
-    axis, rows = summary.grid.axis, sample.rows()
-    rows = rows.keep(rows.present & (rows.noise.sd <= 1.001 * summary.noise.sd[-1]))
-    v = rows.weights / jax.lax.stop_gradient(rows.weights.max())
-    y = column_y(rows) - centred_response(summary)[0]
+    axis, rows = summary.grid.axis, summary.counted(sample)
+    v, y = rows.weights, column_y(rows) - centred_response(summary)[0]
 
     # The period leaves a trace in the criterion, so it follows the data under differentiation too.
     w, errors = axis.place(rows.unbiased) * axis.step, draws.errors(rows)
@@ -77,9 +71,9 @@ def simulated_levels(
     stages = jnp.clip(jnp.concatenate([w, w + jnp.cumsum(errors, 0)]), -half, half)
 
     sizes, one = jax.lax.stop_gradient(summary.noise.sd), jnp.ones_like(half)
-    layout = Layout(
-        Check.passed(), -half[None], half[None], -half, jnp.inf * one, sizes[0], sizes[-1], one
-    )
+    # The margin keeps rounding from leaving out the rows of the largest sd.
+    ends = sizes[0], 1.001 * sizes[-1]
+    layout = Layout(Check.passed(), -half[None], half[None], -half, jnp.inf * one, *ends, one)
     cells, levels = summary.grid.resolution.cells, min(len(sizes), 32)
     resolution = Resolution(2 * cells, levels, order=8, refine=3 if is_double(w.dtype) else 1)
 

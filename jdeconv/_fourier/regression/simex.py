@@ -20,7 +20,7 @@ from jdeconv._fourier.regression.levels import Draws, simulated_levels
 from jdeconv._fourier.regression.local_polynomial import Smoother
 from jdeconv._fourier.regression.response import minimum_or_widest, paired_sample
 from jdeconv._fourier.spectrum import Spectrum
-from jdeconv._fourier.spread import spread
+from jdeconv._fourier.standard_deviations import standard_deviations
 from jdeconv._laws.families import Exact
 from jdeconv._laws.kernels import Kernel
 from jdeconv._laws.noise import Noise
@@ -59,17 +59,17 @@ class Simex(Criterion):
 @compiled()
 def extrapolate(summary: Summary, sample: Rows, smoother: Smoother, draws: Draws) -> Simex:
     """Simulate both levels, descend each, and extrapolate."""
-    scale, kernel, step = spread(summary), smoother.kernel, summary.grid.axis.step
-    sd, cells = scale.w * step, summary.grid.resolution.cells
-    low, high = (end * step for end in _range(Spectrum.of(summary), smoother, scale.w))
+    sds, kernel, step = standard_deviations(summary), smoother.kernel, summary.grid.axis.step
+    sd, cells = sds.w * step, summary.grid.resolution.cells
+    low, high = (end * step for end in _range(Spectrum.of(summary), smoother, sds.w))
     room = kernel.reach * high / kernel.support
     stacked = simulated_levels(summary, sample, smoother, draws, room, sd)
 
     spectrum = _ends(stacked.spectrum)[0]
     band = spectrum.band(kernel, low / spectrum.step)
     finest = jax.lax.stop_gradient(1.001 * low * band / spectrum.grid.resolution.top)
-    check = scale.check.require(2 * finest < high, Status.GRID_TOO_COARSE, 4 * cells)
-    if draws.refinable and cells < _THOROUGH_CELLS:
+    check = sds.check.require(2 * finest < high, Status.GRID_TOO_COARSE, 4 * cells)
+    if summary.grid.resolution.refinable and cells < _THOROUGH_CELLS:
         fine = jnp.maximum(low, high / (4 * jnp.sqrt(summary.effective_size)))
         wanted = jnp.minimum(cells * finest / fine, 0.8 * _THOROUGH_CELLS)
         check = check.require(finest <= fine, Status.GRID_TOO_COARSE, wanted)

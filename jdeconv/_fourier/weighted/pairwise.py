@@ -10,7 +10,7 @@ from jax import Array
 
 from jdeconv._base.numerics import matmul
 from jdeconv._fits.normal_mixture import NormalKernels
-from jdeconv._fourier.weighted.problem import Problem
+from jdeconv._fourier.weighted.problem import WeightsProblem
 from jdeconv._optim.simplex import Program
 
 
@@ -30,7 +30,7 @@ class Quadratic(Program):
         return self.diagonal * jnp.exp(self.kernels.exponents(self.kernels.centres[:, j]))
 
 
-class PairwiseProblem(Problem):
+class PairwiseProblem(WeightsProblem):
     """The rows and the error's covariance, in coordinates where H is the identity."""
 
     points: Array

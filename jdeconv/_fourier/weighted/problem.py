@@ -7,7 +7,7 @@ from jdeconv._base.status import Result
 from jdeconv._optim.simplex import Program
 
 
-class Problem(Result):
+class WeightsProblem(Result):
     """Rows in folds, and the atoms on which kernels stand.
 
     Lengths are measured so that the kernel is a standard normal density. The solver's penalty is

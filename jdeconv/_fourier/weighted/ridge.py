@@ -18,7 +18,7 @@ from jax import Array
 
 from jdeconv._base.status import Status
 from jdeconv._fits.spline import Spline
-from jdeconv._fourier.weighted.problem import Problem
+from jdeconv._fourier.weighted.problem import WeightsProblem
 from jdeconv._optim.criterion import Criterion
 from jdeconv._optim.simplex import solve
 
@@ -65,7 +65,7 @@ def assign_folds(key: Array, present: Array) -> Array:
 
 
 @jax.jit
-def cross_validation(problem: Problem) -> RidgeCrossValidation:
+def cross_validation(problem: WeightsProblem) -> RidgeCrossValidation:
     """Solve every fold along the ridges, from the largest down, each start warmed by the last."""
     n, dtype = problem.size, problem.mass.dtype
     peak = (2 * math.pi) ** (-problem.dimensions / 2) / problem.unit

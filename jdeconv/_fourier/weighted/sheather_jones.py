@@ -17,30 +17,15 @@ from jdeconv._base.numerics import is_double, squared
 from jdeconv._base.status import Check
 from jdeconv._fourier.pilots import above_rounding
 from jdeconv._fourier.spectrum import Spectrum, resolves
-from jdeconv._fourier.spread import spread
+from jdeconv._fourier.standard_deviations import standard_deviations
 from jdeconv._laws.kernels import Gaussian
 from jdeconv._rows.rows import CHUNK, Rows
 from jdeconv._summary.summary import Summary
-
-# n |φ̂|² is exponential with mean 1 where φ is 0, so chance takes it this high once in 1e5.
-_CHANCE = 12.0
 
 
 def first_cells(sample: Rows) -> int:
     """The size of summary to try first: about eight cells to a bandwidth, for most data."""
     return 512 if len(sample.w) <= 256 else 1024 if len(sample.w) <= 4096 else 4096
-
-
-def counted_rows(summary: Summary, sample: Rows) -> Rows:
-    """The sample with every row that the summary leaves out cleared, and weights of at most 1."""
-    rows = sample.rows()
-    kept = rows.present
-    if sample.per_row:
-        inside = jnp.abs(summary.grid.axis.place(rows.unbiased)) < summary.grid.resolution.size / 2
-        kept &= inside & (rows.noise.sd <= 1.001 * summary.noise.sd[-1])
-    rows = rows.keep(kept)
-    weights = rows.weights / jax.lax.stop_gradient(rows.weights.max())
-    return sample.replace(w=rows.w, noise=rows.noise, weights=weights)
 
 
 @jax.jit
@@ -49,25 +34,24 @@ def sheather_jones(summary: Summary, sample: Rows) -> tuple[Array, Check, Check]
     fine enough."""
     spectrum = Spectrum.of(summary, summary.comb.sum(1, keepdims=True))
     n, end = spectrum.effective_size, 9.0 if is_double(summary.dtype) else 7.0
+    # This has sd(W), unless distant clusters inflate it, as they do the quartiles.
+    sd = standard_deviations(summary)
+    least = above_rounding(Spectrum.of(summary), Gaussian(), sd)
 
     def roughness(r: int, g: Array) -> Array:
         """g^(2r + 1) θ_r(g)."""
         t, weights = spectrum.rule(jax.lax.stop_gradient(end / g))
-        # |φ_W| ≤ |φ_U|. Power far above that bound is the comb of rounded data, and not detail.
-        bound = jnp.sum(spectrum.shares * squared(spectrum.noise_cf(t)), -1)
-        power = jnp.minimum(squared(spectrum.observed(t)[:, 0]), 2 * bound + _CHANCE / n)
-        power *= n / (n - 1)
+        # Only frequencies up to half of the period of rounded data are real.
+        power = squared(spectrum.observed(t)[:, 0]) * (t * least < 1.25) * n / (n - 1)
         return g * jnp.sum(weights * (g * t) ** (2 * r) * jnp.exp(-0.5 * (g * t) ** 2) * power)
 
-    # This is sd(W), unless distant clusters inflate it, as they do the quartiles.
-    sd = spread(summary)
     quartiles = _interquartile_range(summary, sample) / 1.349
     # Quartiles that all but coincide are ties, and say nothing of the scale.
     scale = jnp.where(quartiles > sd.w / 30, jnp.minimum(sd.w, quartiles), sd.w)
     b = 1.23 * scale * n ** (-1 / 9)
     g = b * (2.394 / (n * roughness(3, b))) ** (1 / 7)
     h = g * (2 * math.sqrt(math.pi) * n * roughness(2, g)) ** (-1 / 5)
-    h = jnp.maximum(h, above_rounding(Spectrum.of(summary), Gaussian(), sd))
+    h = jnp.maximum(h, least)
     resolved = resolves(Check.passed(), summary.grid, Gaussian(), end / jnp.minimum(b, g))
     return h * spectrum.step, sd.check, resolved
 
@@ -80,7 +64,7 @@ def _interquartile_range(summary: Summary, sample: Rows) -> Array:
         z, v = grid.axis.unfold(grid.z), jnp.maximum(summary.comb.sum(1), 0)
         ranks = (jnp.cumsum(v) - v / 2) / v.sum()
     else:
-        rows = counted_rows(summary, sample).rows()
+        rows = summary.counted(sample)
         order = jnp.argsort(jnp.where(rows.weights > 0, rows.unbiased, jnp.inf), stable=False)
         z, v = rows.unbiased[order] / grid.axis.step, rows.weights[order]
         ranks = jnp.cumsum(v) - (v + v[0]) / 2

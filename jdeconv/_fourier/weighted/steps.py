@@ -12,7 +12,7 @@ from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.status import Check, Status
 from jdeconv._base.tracing import is_traced
 from jdeconv._fourier.smoothing import Selector, smoothing_option
-from jdeconv._fourier.weighted.problem import Problem
+from jdeconv._fourier.weighted.problem import WeightsProblem
 from jdeconv._fourier.weighted.ridge import cross_validation
 from jdeconv._optim.simplex import solve
 from jdeconv._optim.tune import minimise
@@ -39,7 +39,9 @@ class Options(Pytree):
         return self.ridge is None or isinstance(self.ridge, Selector)
 
 
-def optimum(whole: Problem, folds: Problem | None, options: Options) -> tuple[Array, Array, Check]:
+def optimum(
+    whole: WeightsProblem, folds: WeightsProblem | None, options: Options
+) -> tuple[Array, Array, Check]:
     """The ridge, the optimal p at each atom of the `whole` problem, and any failure."""
     check, ridge = whole.check, options.ridge
     if folds is None:

@@ -16,9 +16,9 @@ from jdeconv._fits.spline import Spline
 from jdeconv._fourier.lattice import Stencils
 from jdeconv._fourier.smoothing import Selector, smoothing_option
 from jdeconv._fourier.spectrum import Spectrum, resolves
-from jdeconv._fourier.weighted.fourier import Bins, LatticeProblem
+from jdeconv._fourier.weighted.discrepancy import BinnedAtoms, LatticeProblem
 from jdeconv._fourier.weighted.ridge import FOLDS, assign_folds, cross_validation
-from jdeconv._fourier.weighted.sheather_jones import counted_rows, first_cells, sheather_jones
+from jdeconv._fourier.weighted.sheather_jones import first_cells, sheather_jones
 from jdeconv._fourier.weighted.steps import Options, any_rows, optimum, unpadded
 from jdeconv._laws.families import Normal
 from jdeconv._laws.kernels import Gaussian
@@ -74,8 +74,8 @@ def _bandwidth(summary: Summary, sample: Rows, h: Any) -> tuple[Array, Check]:
     """The bandwidth in the data's units, and whether the summary and the lattice resolve it."""
     check, grid = summary.check, summary.grid
     if isinstance(h, Selector):
-        h, spread, resolved = sheather_jones(summary, sample)
-        check = spread.then(resolved)
+        h, varies, resolved = sheather_jones(summary, sample)
+        check = varies.then(resolved)
     check = check.require_positive(h)
     width = h / grid.axis.step
     # Four nodes to a bandwidth are as many as the summary itself would need for this band.
@@ -86,10 +86,11 @@ def _bandwidth(summary: Summary, sample: Rows, h: Any) -> tuple[Array, Check]:
 @compiled()
 def _solved(summary: Summary, sample: Rows, options: Options, check: Check) -> Result:
     present = jnp.sum(sample.rows().weights > 0, dtype=sample.dtype)
-    sample, cells = counted_rows(summary, sample), summary.grid.resolution.cells
+    rows, cells = summary.counted(sample), summary.grid.resolution.cells
+    sample = sample.replace(w=rows.w, noise=rows.noise, weights=rows.weights)
     problem, folds = functools.partial(_problem, summary, options, check), None
     if options.cross_validates:
-        sample = sample.replace(y=assign_folds(options.key, sample.rows().weights > 0))
+        sample = sample.replace(y=assign_folds(options.key, rows.weights > 0))
         # The criterion needs the ridge to a percent, not the weights to a rounding error.
         folds = problem(sample, FOLDS, cells // 4, max(1024, cells // 4))
         if options.ridge is None:
@@ -138,14 +139,16 @@ def _problem(
 
     combs = summary.comb[None]
     if folds > 1:
-        combs = sample.fold(lambda rows: jax.vmap(grid.spread, (None, 0))(rows, by_fold(rows)))
+        combs = sample.fold(lambda rows: jax.vmap(grid.binned, (None, 0))(rows, by_fold(rows)))
     combs /= combs.sum()
 
     if len(sample.w) <= most_rows:
         positions, mass = _places(summary, sample.rows()), by_fold(sample.rows())
     else:
         positions = _bins(summary, sample.rows(), atoms).positions
-        mass = sample.fold(lambda rows: jax.vmap(_bins(summary, rows, atoms).spread)(by_fold(rows)))
+        mass = sample.fold(
+            lambda rows: jax.vmap(_bins(summary, rows, atoms).scatter)(by_fold(rows))
+        )
 
     entries = Stencils.at(grid.z[:, None] / pitch, side)
     t = entries.angles[:, 0] / pitch
@@ -157,7 +160,7 @@ def _problem(
         dimensions=1,
         rank=min(max(32, math.isqrt(resolution.cells)), 128),
         atoms=Stencils.at(positions / pitch, side),
-        rows=jax.vmap(jax.vmap(entries.spread, 1))(combs),
+        rows=jax.vmap(jax.vmap(entries.scatter, 1))(combs),
         blur=entries.blur * jnp.sinc(t / (2 * math.pi)) ** resolution.order,
         noise=Spectrum.of(summary).noise_cf(t).conj().T,
         spacing=(pitch / h)[None],
@@ -169,14 +172,14 @@ def _places(summary: Summary, rows: Chunk) -> Array:
     return jnp.where(rows.weights > 0, summary.grid.axis.place(rows.unbiased), 0)[:, None]
 
 
-def _bins(summary: Summary, rows: Chunk, count: int) -> Bins:
-    return Bins.over(_places(summary, rows), summary.grid.resolution.size / 2, count)
+def _bins(summary: Summary, rows: Chunk, count: int) -> BinnedAtoms:
+    return BinnedAtoms.over(_places(summary, rows), summary.grid.resolution.size / 2, count)
 
 
 def _kernel_sum(problem: LatticeProblem, p: Array, pitch: Array) -> Spline:
     """Σ p K_h as a spline in z, with the blur of spreading and of the spline itself undone."""
     atoms = problem.atoms
-    spectrum = atoms.transform(atoms.spread(p)) * problem.kernel / atoms.blur**2
+    spectrum = atoms.transform(atoms.scatter(p)) * problem.kernel / atoms.blur**2
     start = (atoms.order // 2 - 1 - atoms.shape[0] // 2) * pitch
     return Spline(atoms.invert(spectrum) / pitch, start, pitch, atoms.order)
 

@@ -1,4 +1,4 @@
-"""The spread of X, from which bandwidth selectors start."""
+"""The standard deviations of X, W and the error, from which bandwidth selectors start."""
 
 import math
 
@@ -17,7 +17,7 @@ from jdeconv._summary.summary import Summary
 _BLUR = 1 / 6
 
 
-class Spread(Result):
+class StandardDeviations(Result):
     """Standard deviations in cells. It fails if the error accounts for all the variance of W."""
 
     x: Array
@@ -25,7 +25,7 @@ class Spread(Result):
     noise: Array
 
 
-def spread(summary: Summary) -> Spread:
+def standard_deviations(summary: Summary) -> StandardDeviations:
     """sd(X) from var(W) − var(U), unless that is far above the scale of the bulk.
 
     An outlier or a second, distant cluster inflates the variance without making the density any
@@ -72,7 +72,7 @@ def spread(summary: Summary) -> Spread:
     robust = jnp.maximum(bulk**2 - noise_variance, bulk**2 / 4)
     figures = noise_variance * step**2, variance * step**2
     check = check.require(explained, Status.NOISE_TOO_LARGE, *figures)
-    return Spread(check, jnp.sqrt(blend(plain, robust)), blend(sd_w, bulk), sd_noise)
+    return StandardDeviations(check, jnp.sqrt(blend(plain, robust)), blend(sd_w, bulk), sd_noise)
 
 
 def _bulk_scale(

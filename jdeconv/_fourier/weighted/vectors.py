@@ -23,7 +23,7 @@ from jdeconv._summary.plan import fit
 from jdeconv._summary.summary import Summary
 
 
-class Table(Result):
+class Vectors(Result):
     """Padded rows relative to `offset`. Absent rows are 0, and the weights add up to 1."""
 
     w: Array
@@ -38,7 +38,7 @@ class Table(Result):
         return 1 / jnp.sum(self.weights**2)
 
 
-def make_table(w: Any, noise: Any, weights: Any) -> Table:
+def make_vectors(w: Any, noise: Any, weights: Any) -> Vectors:
     """Check `w`, of shape (n, d), one column at a time."""
     count, d = w.shape
     if isinstance(noise, Normal) and np.ndim(noise.sd) == 0:
@@ -53,20 +53,20 @@ def make_table(w: Any, noise: Any, weights: Any) -> Table:
     columns = [make_rows(w[:, j], Exact(), weights) for j in range(d)]
     # The cost grows with the square of the rows, so less padding is kept than for one variable.
     step = max(64, power_of_two(count) // 8)
-    table = _checked(columns, noise.cov.astype(columns[0].dtype), -(-count // step) * step)
-    table.check.raise_if_failed(table)
-    return table
+    data = _checked(columns, noise.cov.astype(columns[0].dtype), -(-count // step) * step)
+    data.check.raise_if_failed(data)
+    return data
 
 
 @functools.partial(jax.jit, static_argnames="size")
-def _checked(columns: list[Rows], cov: Array, size: int) -> Table:
+def _checked(columns: list[Rows], cov: Array, size: int) -> Vectors:
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *columns)
     check = jax.vmap(check_rows)(stacked).check.first()
     check = check.require(is_covariance(cov), Status.BAD_NOISE, columns[0].count)
     v, w, cov = gate(check.ok, (columns[0].rows().weights[:size], stacked.w.T[:size], cov))
     v /= jax.lax.stop_gradient(v.max())
     v = jnp.where(v > 0, v, 0)
-    return Table(check, jnp.where(v[:, None] > 0, w, 0), v / v.sum(), stacked.offset, cov)
+    return Vectors(check, jnp.where(v[:, None] > 0, w, 0), v / v.sum(), stacked.offset, cov)
 
 
 def as_sample(values: Array, weights: Array, noise: Normal) -> Rows:
@@ -79,7 +79,7 @@ class _Bandwidth(Result):
     value: Array
 
 
-def bandwidth_matrix(table: Table, cells: int | None) -> tuple[Array, Check]:
+def bandwidth_matrix(data: Vectors, cells: int | None) -> tuple[Array, Check]:
     """The kernel's covariance, from Sheather-Jones bandwidths along d² directions.
 
     Those of the variables give the diagonal. Those of the sum and the difference of two scaled
@@ -87,17 +87,17 @@ def bandwidth_matrix(table: Table, cells: int | None) -> tuple[Array, Check]:
     Gnanadesikan and Kettenring (1972) get one from any scale. So the kernel follows the shape of
     clusters, not their arrangement. For normal data the result tends to the optimal matrix.
     """
-    identity = np.eye(table.w.shape[1], dtype=table.w.dtype)
+    identity = np.eye(data.w.shape[1], dtype=data.w.dtype)
     first, second = (identity[index] for index in np.triu_indices(len(identity), 1))
-    axes = _along(table, identity, cells, strict=True)
+    axes = _along(data, identity, cells, strict=True)
     pairs = np.concatenate([first + second, first - second])
-    return _assembled(table, axes, _along(table, pairs / axes.value, cells, strict=False))
+    return _assembled(data, axes, _along(data, pairs / axes.value, cells, strict=False))
 
 
 @jax.jit
-def _assembled(table: Table, axes: _Bandwidth, pairs: _Bandwidth) -> tuple[Array, Check]:
-    check = table.check.then(axes.check.first()).then(pairs.check.first())
-    n, h, squares = gate(check.ok, (table.size, axes.value, pairs.value.reshape(2, -1) ** 2))
+def _assembled(data: Vectors, axes: _Bandwidth, pairs: _Bandwidth) -> tuple[Array, Check]:
+    check = data.check.then(axes.check.first()).then(pairs.check.first())
+    n, h, squares = gate(check.ok, (data.size, axes.value, pairs.value.reshape(2, -1) ** 2))
     d, entries = len(h), (squares[0] - squares[1]) / (squares[0] + squares[1])
     identity = jnp.eye(d, dtype=h.dtype)
     upper = jnp.zeros_like(identity).at[np.triu_indices(d, 1)].set(entries)
@@ -112,15 +112,15 @@ def _assembled(table: Table, axes: _Bandwidth, pairs: _Bandwidth) -> tuple[Array
     return correlation * (sd * sd[:, None]), check
 
 
-def _along(table: Table, directions: Any, cells: int | None, strict: bool) -> _Bandwidth:
+def _along(data: Vectors, directions: Any, cells: int | None, strict: bool) -> _Bandwidth:
     """The bandwidth of each projection. Only a `strict` one must vary more than its error."""
 
     def one(direction: Array) -> _Bandwidth:
-        sample = _projected(table, direction)
+        sample = _projected(data, direction)
         size = first_cells(sample) if cells is None else cells
         return fit(_sheather_jones, sample, sample, strict, cells=size, kernel=Gaussian())
 
-    if not is_known(table):
+    if not is_known(data):
         return jax.vmap(one)(directions)
     found = []
     for direction in directions:
@@ -134,18 +134,18 @@ def _along(table: Table, directions: Any, cells: int | None, strict: bool) -> _B
 
 
 @jax.jit
-def _projected(table: Table, direction: Array) -> Rows:
+def _projected(data: Vectors, direction: Array) -> Rows:
     # The error's size only tells ties from detail, so it needs no derivative.
-    variance = jax.lax.stop_gradient(matmul(matmul(table.cov, direction), direction))
+    variance = jax.lax.stop_gradient(matmul(matmul(data.cov, direction), direction))
     noise = Normal(sd=jnp.sqrt(jnp.maximum(variance, 0)))
-    return as_sample(matmul(table.w, direction), table.weights, noise)
+    return as_sample(matmul(data.w, direction), data.weights, noise)
 
 
 @compiled()
 def _sheather_jones(summary: Summary, sample: Rows, strict: Array) -> _Bandwidth:
-    h, spread, resolved = sheather_jones(summary, sample)
-    excused = ~jnp.asarray(strict) & (spread.status == Status.NOISE_TOO_LARGE)
-    return _Bandwidth(spread.only_if(~excused).then(resolved), h)
+    h, varies, resolved = sheather_jones(summary, sample)
+    excused = ~jnp.asarray(strict) & (varies.status == Status.NOISE_TOO_LARGE)
+    return _Bandwidth(varies.only_if(~excused).then(resolved), h)
 
 
 @jax.jit

@@ -14,7 +14,7 @@ from jax import Array
 from jdeconv._base.numerics import matmul, squared
 from jdeconv._base.pytree import static
 from jdeconv._fourier.lattice import Stencils, nodes
-from jdeconv._fourier.weighted.problem import Problem
+from jdeconv._fourier.weighted.problem import WeightsProblem
 from jdeconv._optim.simplex import Program
 
 # |ρ| is rounded off as √(ρ² + ε²), with ε = s / _SHARPNESS, so that it has derivatives.
@@ -38,7 +38,7 @@ class SquaredDifference(Program):
         return self._smoothed(self._fitted(p))
 
     def _fitted(self, p: Array) -> Array:
-        return self.filter * self.atoms.transform(self.atoms.spread(p))
+        return self.filter * self.atoms.transform(self.atoms.scatter(p))
 
     def _smoothed(self, spectrum: Array) -> Array:
         return self.atoms.gather(self.atoms.invert(self.filter.conj() * spectrum)) / self.volume
@@ -63,7 +63,7 @@ class AbsoluteDifference(SquaredDifference):
         return _SHARPNESS * super().product(p)
 
 
-class LatticeProblem(Problem):
+class LatticeProblem(WeightsProblem):
     """Rows of one or two variables, with any error law, spread on a lattice."""
 
     atoms: Stencils
@@ -102,7 +102,7 @@ class LatticeProblem(Problem):
         # The held-out rows are blurred by their spreading, so the density that scores them is too.
         atoms = self.atoms
         smoothing = self.kernel * self.noise * self.blur / self.spacing.prod()
-        density = atoms.invert(smoothing * atoms.transform(atoms.spread(p)) / atoms.blur)
+        density = atoms.invert(smoothing * atoms.transform(atoms.scatter(p)) / atoms.blur)
         origin = (slice(None),) + (slice(1),) * self.dimensions
         return self.rows[fold], density, atoms.invert(smoothing)[origin]
 
@@ -121,7 +121,7 @@ def _pooled(noise: Array, observed: Array) -> tuple[Array, Array]:
     return amplitude, jnp.sum(noise.conj() * observed, 0) / amplitude
 
 
-class Bins(Stencils):
+class BinnedAtoms(Stencils):
     """Evenly spaced atoms that stand in for the rows, where there are more rows than those."""
 
     positions: Array
