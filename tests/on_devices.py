@@ -39,7 +39,9 @@ def four_devices():
         .compile()
     )
     assert gap(program(sharded), expected) < 1e-5
-    moved = re.findall(r"\[([\d,]+)\].* (?:all-\w+|collective-\w+)\(.*summarise", program.as_text())
+    moved = re.findall(
+        r"\[([\d,]+)\].* (?:all-\w+|collective-\w+)\(.*build_summary", program.as_text()
+    )
     assert moved and all(np.prod(list(map(int, shape.split(",")))) < len(W) / 4 for shape in moved)
 
     groups = np.arange(2000) % 10
