@@ -9,6 +9,7 @@ import numpy as np
 
 from jdeconv._base.metadata import hidden_gaps, is_missing, unit_of
 from jdeconv._base.numerics import power_of_two
+from jdeconv._base.tracing import is_traced
 
 #: Rows in a chunk. This many stay in cache, and float32 can add them up without drifting.
 CHUNK = 16384
@@ -22,7 +23,7 @@ def numbers(values: Any, name: str, unit: str | None = None) -> Any:
     """
     if isinstance(values, list | tuple) and not _are_plain(values):
         items = [numbers(item, name, unit) for item in values]
-        values = (jnp if any(isinstance(x, jax.core.Tracer) for x in items) else np).asarray(items)
+        values = (jnp if is_traced(items) else np).asarray(items)
     array = values if isinstance(values, jax.Array) else _unwrapped(values, name, unit)
     if not (array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating)):
         kinds = {"c": "complex numbers", "M": "dates", "m": "durations"}

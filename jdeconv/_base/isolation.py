@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jdeconv._base.status import Result, Status, concrete, is_traced
-from jdeconv._base.tracing import untransformed
+from jdeconv._base.status import Result, Status
+from jdeconv._base.tracing import concrete, is_traced, untransformed
 
 R = TypeVar("R", bound=Result)
 F = TypeVar("F", bound=Callable[..., Any])

@@ -76,7 +76,7 @@ def components(symmetric: bool) -> Components:
 def fit_errors(z: Array, weights: Array, size: Array) -> Array:
     """p, from errors that are worth `size` independent ones."""
     family, bins = components(False), 257
-    design = (_binning(bins) @ family.pdf(Z)).astype(z.dtype)
+    design = (_binning(bins) @ family.pdf(Z)).T.astype(z.dtype)
     return _averaged(family, _histogram(z, weights, bins), size, lambda _: design)
 
 
@@ -90,11 +90,10 @@ def fit_differences(z: Array, weights: Array, size: Array) -> Array:
     # Only |z| matters.
     kernel = kernel[bins // 2 :] + kernel[bins // 2 :: -1]
     half = (kernel[:, bins // 2 :] + kernel[:, bins // 2 :: -1]) / 2
-    pairs = matmul(half, _pairs(bins).astype(z.dtype)).reshape(len(half), len(family.sds), -1)
-    shares = matmul(kernel, _histogram(z, weights, bins))
     once = np.where(np.arange(len(half)), 1, 0.5).astype(z.dtype)
-    pairs *= once[:, None, None]
-    return _averaged(family, once * shares, size, lambda p: matmul(pairs, p))
+    shares = once * matmul(kernel, _histogram(z, weights, bins))
+    pairs = matmul(_pairs(bins).T.astype(z.dtype), half.T * once).reshape(len(family.sds), -1)
+    return _averaged(family, shares, size, lambda p: matmul(p, pairs).reshape(len(p), -1))
 
 
 def laplace_weights() -> np.ndarray:
@@ -160,14 +159,14 @@ def _pairs(bins: int) -> np.ndarray:
 def _averaged(
     family: Components, shares: Array, size: Array, design: Callable[[Array], Any]
 ) -> Array:
-    """Fit each model to a histogram whose expectation is `design(p) @ p`, and average them."""
+    """Fit each model to a histogram whose expectation is `p @ design(p)`, and average them."""
 
     def one(start: Any) -> tuple[Array, Array]:
         def step(p: Array, _: None) -> tuple[Array, Array]:
             matrix = design(p)
-            ratio = shares / (matmul(matrix, p) + 1e-9)
+            ratio = shares / (matmul(p, matrix) + 1e-9)
             # The factors of a weight that is 0 would multiply up to an infinite cotangent.
-            factor = jnp.where(p > 1e-20, matmul(ratio, matrix), 0)
+            factor = jnp.where(p > 1e-20, matmul(matrix, ratio), 0)
             # EM multiplies by the factor. Near 1, half as long a step again is still stable.
             p *= 2 * factor**2 / (1 + factor)
             return p / p.sum(), ratio

@@ -100,7 +100,7 @@ class Estimated(Noise):
         return 0
 
     def _read(self, tables: Array, z: Array) -> Array:
-        first, weights = position(z, len(Z))
+        (first, weights), tables = position(z, len(Z)), jnp.asarray(tables)
 
         def spline(table: Array, first: Array) -> Any:
             return sum(weights[..., tap] * lookup(table, first + tap) for tap in range(4))

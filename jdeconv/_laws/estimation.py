@@ -65,9 +65,8 @@ def from_replicates(
         w = xp.where(seen, matrix, 0).sum(1) / xp.maximum(counts, 1).astype(dtype)
         deviations = (matrix - w[:, None]).astype(dtype)
     law = _pooled(*_padded((deviations, seen), weights), family=family).replace(_unit=unit)
-    if not traced:
-        law.check.raise_if_failed()
-    sd = law.sd if traced else np.asarray(law.sd)
+    law.check.raise_if_failed(matrix, weights)
+    sd = xp.asarray(law.sd)
     if not traced and counts.min() == counts.max():
         return labelled(w, index, unit), law.replace(sd=sd / dtype.type(np.sqrt(counts[0])))
     sd = xp.where(counts > 0, sd / xp.sqrt(xp.maximum(counts, 1).astype(dtype)), np.inf)
@@ -122,11 +121,13 @@ def _standardised(deviations: Array, weights: Array, freedom: Array) -> tuple[Ar
 
 def _bulk(z: Array, weights: Array, centred: bool) -> tuple[Array, Array]:
     """The mean and sd of standardised errors, 0 and 1, unless a heavy tail drags those away."""
+    # XLA reduces a flat array many times faster than one of shape (n, 1).
+    z, weights = z.ravel(), weights.ravel() / weights.sum()
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         centre, scale = state
         squares = ((z - centre) / scale) ** 2
-        shares = weights / (9 + squares) / weights.sum()
+        shares = weights / (9 + squares)
         centre = centre if centred else jnp.sum(shares * z) / shares.sum()
         # For normal errors this settles at 1.15, so that chance seldom takes it below 1.
         return centre, jnp.maximum(scale * jnp.sqrt(jnp.sum(shares * squares) / 0.0684), 1e-6)

@@ -14,7 +14,8 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import scalar, whole
 from jdeconv._base.isolation import isolated
 from jdeconv._base.roots import Scalar, implicit_root, with_slope
-from jdeconv._base.status import Check, Result, Status, is_traced
+from jdeconv._base.status import Check, Result, Status
+from jdeconv._base.tracing import is_traced
 from jdeconv._optim.criterion import Criterion
 from jdeconv._optim.descent import SECANT, Descent
 

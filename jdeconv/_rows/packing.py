@@ -8,14 +8,13 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jdeconv._base.containers import CHUNK, require_unit
 from jdeconv._base.metadata import unit_of
-from jdeconv._base.status import is_traced
+from jdeconv._base.tracing import is_traced
 
 
 def stays_on_device(values: Any) -> bool:
     """Whether a column is traced, sharded or too long to be worth padding on the host."""
-    traced = isinstance(values, jax.core.Tracer)
     large = isinstance(values, jax.Array) and len(values) > 8 * CHUNK
-    return traced or large or devices_of(values) > 1
+    return is_traced(values) or large or devices_of(values) > 1
 
 
 def devices_of(values: Any) -> int:
@@ -24,7 +23,7 @@ def devices_of(values: Any) -> int:
         return 1
     mesh = jax.typeof(values).sharding.mesh
     # Under `jit`, automatic sharding is hidden. Short columns are then likely to be a batch's.
-    batched = isinstance(values, jax.core.Tracer) and len(values) <= CHUNK
+    batched = is_traced(values) and len(values) <= CHUNK
     return 1 if mesh.empty or mesh.manual_axes or mesh.explicit_axes or batched else mesh.size
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._base.status import is_traced
+from jdeconv._base.tracing import is_traced
 
 
 class Frozen(Pytree):
