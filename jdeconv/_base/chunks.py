@@ -33,7 +33,12 @@ def fold_chunks(
     if start is None:
         one = jax.tree.map(lambda values: values[0], chunks)
         start = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, *one))
-    step = jax.checkpoint(lambda total, chunk: (combine(total, visit(*chunk)), None))
+
+    @jax.checkpoint
+    def step(total: T, chunk: Any) -> tuple[T, None]:
+        # XLA would otherwise scatter a chunk's rows straight onto the total, where float32 drifts.
+        return combine(total, jax.lax.optimization_barrier(visit(*chunk))), None
+
     return jax.lax.scan(step, start, chunks)[0]
 
 
