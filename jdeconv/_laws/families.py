@@ -9,9 +9,8 @@ import numpy as np
 from jax import Array
 from jax.scipy import special, stats
 
-from jdeconv._base.containers import scalar
 from jdeconv._base.numerics import is_double
-from jdeconv._base.status import Check, Status, is_traced
+from jdeconv._base.status import Check, is_traced
 from jdeconv._laws.noise import Noise
 
 
@@ -66,31 +65,38 @@ class Laplace(Regular):
 
 
 class StudentT(Regular):
-    """Student t errors with `df` > 2 degrees of freedom. The scale is sd √((df − 2) / df)."""
+    """Student t errors with `df` > 2 degrees of freedom. The scale is sd √((df − 2) / df).
+
+    For `density` and `regression`, `df` may have one value a row.
+    """
 
     df: Any
 
+    row_fields: ClassVar[tuple[str, ...]] = ("sd", "df")
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "df", scalar(self.df, "df", float))
-        if not is_traced(self.df) and not 2 < self.df < np.inf:
+        if not np.ndim(self.df) and not is_traced(self.df) and not 2 < float(self.df) < np.inf:
             raise ValueError(f"df must be finite and above 2 for sd to exist, but got {self.df}.")
 
-    def checked(self, check: Check) -> Check:
-        return check.require((self.df > 2) & (self.df < np.inf), Status.BAD_NOISE, np.size(self.sd))
+    @property
+    def valid(self) -> Any:
+        return super().valid & (self.df > 2) & (self.df < np.inf)
 
     def standard_cf(self, t: Array) -> Array:
         """A gamma mixture of normals, by the trapezoid rule about the integrand's peak."""
-        a = self.df / 2
+        a = jnp.asarray(self.df / 2)
         x = np.arange(-28, 9, 0.25) if is_double(t.dtype) else np.arange(-15, 6, 0.5)
 
         def integral(c: Array) -> Array:
             root = jnp.sqrt(1 + 4 * c / a)
             width = 1 / jnp.sqrt(a * root)
             s = jnp.log((1 + root) / 2)[..., None] + width[..., None] * x.astype(t.dtype)
-            return width * jnp.exp(a * (s - jnp.expm1(s)) - c[..., None] * jnp.exp(-s)).sum(-1)
+            return width * jnp.exp(
+                a[..., None] * (s - jnp.expm1(s)) - c[..., None] * jnp.exp(-s)
+            ).sum(-1)
 
-        return integral((a - 1) / (2 * a) * t**2) / integral(jnp.zeros((), t.dtype))
+        return integral((a - 1) / (2 * a) * t**2) / integral(jnp.zeros(a.shape, t.dtype))
 
     def standard_logpdf(self, z: Array) -> Array:
         return stats.t.logpdf(z, self.df, scale=jnp.sqrt(1 - 2 / self.df))

@@ -11,7 +11,7 @@ from jdeconv._base.containers import numbers
 from jdeconv._base.numerics import cell_of
 from jdeconv._base.status import Check, Status
 from jdeconv._base.tracing import is_traced
-from jdeconv._laws.observation import Observation
+from jdeconv._laws.observation import Location, Observation
 
 # A law known only by its characteristic function is tabulated over ±_REACH standard deviations.
 _REACH, _POINTS = 24.0, 4096
@@ -48,7 +48,18 @@ class Noise(Observation):
             raise ValueError(f"sd must not be negative or NaN, but got {self.sd}.")
 
     def log_prob(self, w: Array, x: Array) -> Array:
-        return self.logpdf(w - x)
+        noisy = self.sd > 0
+        log = self.replace(sd=jnp.where(noisy, self.sd, 1)).logpdf(w - x)
+        return jnp.where(noisy, log, jnp.where(w == x, 0, -jnp.inf))
+
+    def at_most(self, w: Array, x: Array) -> Array:
+        return self.cdf(w - x)
+
+    def at_least(self, w: Array, x: Array) -> Array:
+        return self.cdf(x - w) if self.symmetric else 1 - self.cdf(w - x)
+
+    def locate(self, w: Array) -> Location:
+        return Location(w if self.symmetric else w - self.mean, self.sd)
 
     @property
     def additive(self) -> bool:

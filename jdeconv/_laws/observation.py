@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +12,14 @@ from jdeconv._base.containers import column, numbers, require_unit
 from jdeconv._base.metadata import index_of, labelled, unit_of
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.status import Check
+
+
+class Location(NamedTuple):
+    """Roughly where a row puts X: within `width` of `centre`, or anywhere on one `side` of it."""
+
+    centre: Any
+    width: Any
+    side: Any = 0
 
 
 class Observation(Pytree):
@@ -39,6 +47,8 @@ class Observation(Pytree):
     limits: ClassVar[tuple[str, ...]] = ()
     #: The unit of `sd` and the `limits`, if they came with one.
     _unit: str | None = static(default=None, init=False)
+    #: Whether `log_prob` is linear in w and the fields, up to terms without x.
+    averages: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         fields = self._row_fields()
@@ -59,6 +69,27 @@ class Observation(Pytree):
     def log_prob(self, w: Array, x: Array) -> Array:
         """The log density or probability of w given x. Rows run along the last axis."""
         raise NotImplementedError(f"{type(self).__name__} must define log_prob(w, x).")
+
+    def at_most(self, w: Array, x: Array) -> Array:
+        """P(W ≤ w | x). Only `Censored` and `Truncated` need it."""
+        raise TypeError(f"To have limits, {type(self).__name__} must define at_most(w, x).")
+
+    def at_least(self, w: Array, x: Array) -> Array:
+        """P(W ≥ w | x). A discrete W needs its own."""
+        return 1 - self.at_most(w, x)
+
+    def locate(self, w: Array) -> Location | None:
+        """Each row's location, or None to have it found from `log_prob`."""
+        return None
+
+    def selection(self, x: Array) -> Array | None:
+        """The chance that a row is recorded, or None if it always is."""
+        return None
+
+    @property
+    def hides(self) -> tuple[bool, bool]:
+        """Whether low rows, and high ones, may go unrecorded."""
+        return False, False
 
     def columns(self) -> dict[str, Any]:
         """The fields that have one value a row, by name. A wrapped observation's are among them."""

@@ -10,16 +10,16 @@ from jax import Array
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.pytree import static
 from jdeconv._fits.density import Density, Points
-from jdeconv._laws.noise import Noise
+from jdeconv._laws.observation import Observation
+from jdeconv._likelihood.histogram import Units
 from jdeconv._likelihood.log_density import Pieces
 from jdeconv._likelihood.posterior import Posterior
-from jdeconv._summary.axis import Axis
 
 
 class LikelihoodDensity(Density):
     """A distribution that can also serve as the prior of rows measured with error."""
 
-    axis: Axis
+    units: Units
     pieces: Pieces
     #: The bounds of X, which may be infinite.
     support: Array
@@ -34,7 +34,7 @@ class LikelihoodDensity(Density):
     def dtype(self) -> np.dtype:
         return self.support.dtype
 
-    def posterior(self, w: Any, noise: Noise) -> Posterior:
+    def posterior(self, w: Any, noise: Observation) -> Posterior:
         """The distribution of each row's X given its W. The rows may be old or new.
 
         >>> import numpy as np, jdeconv as jd
@@ -43,18 +43,18 @@ class LikelihoodDensity(Density):
         >>> print(f"{jd.density(w, noise).posterior(2.0, noise).mean():.1f}")
         1.0
         """
-        return Posterior.of(self.check, self.axis, self.pieces, w, noise)
+        return Posterior.of(self, w, noise)
 
-    def log_likelihood(self, w: Any, noise: Noise) -> Array:
-        """log ∫ f(x) f_U(w − x) dx for each row. A row of infinite sd gives 0."""
+    def log_likelihood(self, w: Any, noise: Observation) -> Array:
+        """log ∫ f(x) p(w | x) dx for each row. A row of infinite sd gives 0."""
         return self.posterior(w, noise).log_likelihood()
 
     @evaluated
     def _logpdf(self, x: Points) -> Array:
-        z = self.axis.locate(x)[0]
+        z = self.units.locate(x)
         # Compared in the caller's units, so that rounding cannot put a bound outside the support.
         outside = (x[0] < self.support[0]) | (x[0] > self.support[1]) | jnp.isinf(z)
-        log = self.pieces.log(jnp.where(outside, 0, z)) - jnp.log(self.axis.step)
+        log = self.pieces.log(jnp.where(outside, 0, z)) - jnp.log(self.units.unit)
         return jnp.where(outside, -jnp.inf, log)
 
     @evaluated
@@ -63,15 +63,15 @@ class LikelihoodDensity(Density):
 
     @evaluated
     def _cdf(self, x: Points) -> Array:
-        return self.pieces.below(self.axis.locate(x)[0])
+        return self.pieces.below(self.units.locate(x))
 
     @evaluated
     def _sf(self, x: Points) -> Array:
-        return self.pieces.mirrored().below(-self.axis.locate(x)[0])
+        return self.pieces.mirrored().below(-self.units.locate(x))
 
     @evaluated
     def _quantile(self, p: Array) -> Array:
-        x = self.axis.value(jax.vmap(self.pieces.quantile)(p.ravel())).reshape(p.shape)
+        x = self.units.value(jax.vmap(self.pieces.quantile)(p.ravel())).reshape(p.shape)
         x = jnp.where(x < self.support[0], self.support[0], x)
         x = jnp.where(x > self.support[1], self.support[1], x)
         return jnp.where((p >= 0) & (p <= 1), x, jnp.nan)
@@ -79,4 +79,4 @@ class LikelihoodDensity(Density):
     @evaluated
     def _moments(self) -> tuple[Array, Array]:
         mean, variance = self.pieces.moments()
-        return self.axis.value(mean), variance * self.axis.step**2
+        return self.units.value(mean), variance * self.units.unit**2

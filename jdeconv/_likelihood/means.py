@@ -1,94 +1,101 @@
-"""The means of Y in bins of W: a curve that rests on them alone, and tests of any other."""
+"""Regression on the means of Y alone, which holds whatever the shape of its noise.
+
+    E(Y | W) = E(g(X) | W)
+
+It gives the likelihood fit its start. It also guards that fit, which is more precise, but which a
+wrong shape for the noise would bias.
+"""
+
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.linalg import orthonormal
-from jdeconv._base.numerics import matmul, smoothstep
-from jdeconv._likelihood.bins import spread
-from jdeconv._likelihood.mesh import Mesh, straightened
-from jdeconv._likelihood.responses import Responses
-from jdeconv._summary.summary import Summary
+from jdeconv._base.linalg import orthonormal, whitening
+from jdeconv._base.numerics import matmul
+from jdeconv._likelihood.outcome import Outcomes
+
+_LOG_VARIANCES = np.arange(-10.0, 17.0, 2.0)
 
 
-def standardised(responses: Responses, expected: Array) -> Array:
-    """Each bin's posterior mean of the basis and then its mean of Y, over the standard error."""
-    counts = responses.counts + 1e-6
-    means = responses.sums / counts
-    squares = _within(responses.counts, responses.sums, responses.squares)
-    # A bin's variance is drawn towards the average of them all.
-    variances = (squares + 10 * squares.sum() / counts.sum()) / (counts + 10) + 1e-5
-    return jnp.sqrt(counts / variances)[:, None] * jnp.column_stack([expected, means])
+class MeanFit(NamedTuple):
+    """The means are normal about design @ θ, and penalty @ θ ~ N(0, v I), for a v on a grid."""
+
+    theta: Array
+    log_variance: Array
+    #: g at the nodes, and its posterior variance there.
+    curve: Array
+    variance: Array
+    #: 1 / the standard error of each mean.
+    roots: Array
+
+    @classmethod
+    def of(
+        cls, outcomes: Outcomes, design: Array, penalty: Array, fixed: Array, tuned: Any
+    ) -> Self:
+        """The rows of the prior that are `fixed` have variance 1, whatever v is."""
+        roots, dtype, middle = _roots(outcomes), design.dtype, float(_LOG_VARIANCES.mean())
+        seen = jnp.concatenate([roots[:, None] * matmul(outcomes.posteriors, design), fixed])
+        y = jnp.pad(roots * outcomes.means, (0, len(fixed)))
+        # In this frame, float32 can factor the system for every v.
+        columns, frame = orthonormal(jnp.concatenate([seen, penalty * float(np.exp(-middle / 2))]))
+        seen, held, design = columns[: len(y)], columns[len(y) :], matmul(design, frame)
+        lift = 1 + 16 * jnp.finfo(dtype).eps * jnp.eye(len(frame), dtype=dtype)
+        information, stiffness, pull = matmul(seen.T, seen), matmul(held.T, held), matmul(y, seen)
+
+        def under(log_v: Array) -> tuple[Array, Array, Array]:
+            strength = jnp.exp(middle - log_v)
+            root = whitening(lift * (information + strength * stiffness))
+            a = matmul(matmul(root, pull), root)
+            misfit = jnp.sum((y - matmul(seen, a)) ** 2) + strength * jnp.sum(matmul(held, a) ** 2)
+            volume = jnp.log(jnp.diag(root)).sum() - (len(a) - len(fixed)) * log_v / 2
+            return a, jnp.sum(matmul(design, root.T) ** 2, 1), volume - misfit / 2
+
+        grid = _LOG_VARIANCES.astype(dtype)
+        fits, variances, log_marginals = jax.lax.map(under, grid)
+        weights = jax.nn.softmax(
+            log_marginals + grid / 10 * jnp.polyval(tuned["variance"], grid / 10)
+        )
+        a, variance = matmul(weights, fits), matmul(weights, variances)
+        return cls(matmul(frame, a), matmul(weights, grid), matmul(design, a), variance, roots)
+
+    def misfit(self, outcomes: Outcomes, curve: Array) -> Array:
+        """The χ² of the bins' means. It is 0.5 a bin under the true curve, and 1 in a resample."""
+        errors = outcomes.means - matmul(outcomes.posteriors, curve)
+        sums, precisions, counts = map(
+            outcomes.by_bin, (self.roots**2 * errors, self.roots**2, outcomes.counts)
+        )
+        return jnp.sum(sums**2 / (precisions + 1e-12) * counts / (counts + 2))
+
+    def guarded(self, outcomes: Outcomes, values: Array, masses: Array, tuned: Any) -> Array:
+        """The likelihood fit's curve, drawn to this one as far as the data speak against it.
+
+        They do so if it is farther from this curve than chance allows (as in Hausman's test), if
+        it misses the means, and if its model misses the table.
+        """
+        curve, table = outcomes.mean(values), outcomes.by_bin(outcomes.table)
+        expected = outcomes.by_bin(outcomes.expected(values) * outcomes.counts[:, None])
+        distance = matmul(masses, (curve - self.curve) ** 2) / matmul(masses, self.variance)
+        missed = self.misfit(outcomes, curve) - self.misfit(outcomes, self.curve)
+        # Pearson's statistic, damped in sparse cells. Sharing rows makes it 0.2 under a true model.
+        cells = jnp.sum(expected / (expected + 2))
+        pearson = jnp.sum((table - expected) ** 2 / (expected + 2)) / cells
+        rejected = jax.nn.softplus((pearson - 0.22) * jnp.sqrt(cells))
+        doubts = jnp.log1p(distance), jnp.arcsinh(missed / 4), jnp.log1p(rejected)
+        odds = matmul(tuned["guard"], jnp.stack([jnp.ones_like(cells), *doubts]))
+        doubt = jnp.where(outcomes.responses.binary, 0, jax.nn.sigmoid(odds))
+        return curve + doubt * (self.curve - curve)
 
 
-def moment_fit(data: Array, rows: Array) -> Array:
-    """The regression of the last column on the others, which holds under any noise in Y.
-
-    It is averaged over strengths of the penalty `rows`, by their evidence.
-    """
-
-    def under(strength: Array) -> tuple[Array, Array]:
-        # The last row keeps the factor regular where Y is fitted exactly.
-        prior = jnp.pad(strength * rows, ((0, 1), (0, 1))).at[-1, -1].set(1)
-        frame = orthonormal(jnp.concatenate([data, prior]))[1]
-        log_volume = jnp.log(jnp.abs(jnp.diag(frame)[:-1] * strength)).sum()
-        return -frame[:-1, -1] / frame[-1, -1], log_volume - 0.5 / frame[-1, -1] ** 2
-
-    fits, log_evidences = jax.lax.map(under, np.geomspace(3, 0.01, 8, dtype=rows.dtype))
-    return matmul(jax.nn.softmax(log_evidences), fits)
-
-
-def fits_means(data: Array, coefficients: Array, moments: Array) -> Array:
-    """1 where a curve follows the means as well as the `moment_fit`, and 0 where far worse."""
-    ours, least = (
-        jnp.sum((matmul(data[:, :-1], curve) - data[:, -1]) ** 2)
-        for curve in (coefficients, moments)
-    )
-    return _fading(ours - least, 4, 20)
-
-
-def fits_table(observed: Array, expected: Array, bins: int) -> Array:
-    """1 where the model of the noise fits the table, and 0 where it clearly does not."""
-    observed, expected = (a.reshape(-1, bins, a.shape[1]).sum(0) for a in (observed, expected))
-    # Pearson's statistic, damped in sparse cells. Rows are shared between cells, so it is about 0.2
-    # under a true model.
-    pearson = jnp.sum((observed - expected) ** 2 / (expected + 2))
-    return _fading(pearson / jnp.sum(expected / (expected + 2)), 0.25, 0.65)
-
-
-def is_smooth(responses: Responses) -> Array:
-    """1 unless Y is piled up at an end, as at 0, which no model of smooth noise can follow."""
-    return _fading(responses.piled, 0.1, 0.3)
-
-
-def fine_sums(summary: Summary, fine: Mesh) -> Array:
-    """Σ v and Σ vY in the density's bins, which are twice as many as the curve's."""
-    assert summary.response is not None
-    combs = jnp.stack([summary.comb.sum(1), summary.response.sum(1)], 1)
-    combs *= summary.effective_size / summary.comb.sum()
-    return spread(fine.position(straightened(summary)[1]), combs, fine.bins)
-
-
-def fine_residuals(responses: Responses, sums: Array, means: Array) -> Array:
-    """The excess of `fine_sums` over a curve's `means`, in standard deviations of Y."""
-    rows, first, second = (
-        part.reshape(-1, len(means) // 2 + 1).sum(0)
-        for part in (responses.counts, responses.sums, responses.squares)
-    )
-    squares = _within(rows, first, second)
-    # A bin's own variance would hide a spike, and the common one would take uneven noise for it.
-    variances = (squares / (rows + 1e-6) + squares.sum() / rows.sum()) / 2 + 1e-4
-    sd = responses.sd * jnp.sqrt(jnp.repeat(variances, 2)[:-1])
-    return jnp.where(sd > 0, (sums[1] - sums[0] * means) / sd, 0)
-
-
-def _within(counts: Array, sums: Array, squares: Array) -> Array:
-    """Each bin's sum of squares about its own mean."""
-    return jnp.maximum(squares - sums / (counts + 1e-6) * sums, 0)
-
-
-def _fading(statistic: Array, low: float, high: float) -> Array:
-    """1 below `low`, and 0 above `high` or for NaN."""
-    return jnp.where(statistic < high, smoothstep((high - statistic) / (high - low)), 0)
+def _roots(outcomes: Outcomes) -> Array:
+    """A mean's own variance would be tied to its error, so it takes that of the rows near it."""
+    (_, sums, squares), counts = outcomes.responses.moments, outcomes.counts
+    # Sharing a row between bins leaves about half of its variance in each one's mean.
+    rows = outcomes.by_bin(counts)[outcomes.responses.bin_of]
+    parts = jnp.stack([squares - sums / counts * sums, counts * rows / (rows + 0.5)], 1)
+    within, freedom = parts.sum(0)
+    overall = (jnp.abs(within) + 0.1) / (freedom + 0.1)
+    within, freedom = matmul(outcomes.posteriors, matmul(outcomes.posteriors.T, parts)).T
+    return jnp.sqrt(counts * (freedom + 20) / (jnp.abs(within) + 20 * overall))

@@ -1,10 +1,9 @@
 """Nodes that follow the data: close together in each cluster, and far apart in tails and gaps.
 
-Everything here is a smooth function of the rows, so that derivatives can pass through the mesh,
-and none of it depends on the grid of the summary from which it is read.
+Everything here is a smooth function of the rows, so that derivatives can pass through the mesh.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,10 @@ from jax import Array
 
 from jdeconv._base.numerics import matmul, smoothstep
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._base.roots import bisect, with_slope
-from jdeconv._summary.axis import Axis
-from jdeconv._summary.islands import trust_by_size
-from jdeconv._summary.summary import Summary
+from jdeconv._laws.observation import Observation
+from jdeconv._likelihood.histogram import Histogram, Units
+from jdeconv._likelihood.rounding import Rounding
+from jdeconv._likelihood.warp import Warp
 
 #: The cells between the first node and the last: as a rule, and where the data need more.
 COARSE, FINE = 128, 512
@@ -24,49 +23,22 @@ _CELLS_AN_ANCHOR = 8
 _REACH = 5.0
 
 
-class Warp(Pytree):
-    """An increasing map that gives an equal share of its range to the surroundings of each anchor.
-
-    Anchors lie between quantiles of W, and the reach of each follows their spacing.
-    """
-
-    anchors: Array
-    reaches: Array
-
-    def __call__(self, x: Array) -> Array:
-        u = (x[..., None] - self.anchors) / self.reaches
-        root = jnp.sqrt(1 + u**2)
-        sign = jnp.where(u < 0, -1, 1)
-        # The first term levels off. The second, asinh u, keeps a few cells for each far decade.
-        return jnp.mean(u / root + 0.1 * sign * jnp.log(sign * u + root), -1)
-
-    def inverse(self, z: Array) -> Array:
-        fixed, wanted = jax.lax.stop_gradient((self, z))
-        unit = fixed.reaches.min()
-        far = jnp.full_like(z, 40)
-        x = unit * jnp.sinh(bisect(lambda t: fixed(unit * jnp.sinh(t)) < wanted, -far, far, 24))
-
-        def polish(_: Array, x: Array) -> Array:
-            value, slope = with_slope(self, x)
-            return x - (value - z) / slope
-
-        # Two Newton steps from a root have its derivatives up to the third.
-        return jax.lax.fori_loop(0, 2, polish, x)
-
-
 class Mesh(Pytree):
     """Nodes for X, equally spaced under a warp, each the middle of a bin for W.
 
-    Lengths are in units of the `axis`, which has no gaps. Where X is bounded, there are `margin`
-    more bins beyond each end. The outermost bins take all that lies beyond them.
+    Where X is bounded, there are `margin` more bins beyond each end. The outermost bins take all
+    that lies beyond them.
     """
 
-    axis: Axis
+    units: Units
     warp: Warp
     first: Array
     spacing: Array
     #: The bins' middles and, between them, their edges.
     points: Array
+    rounding: Rounding
+    #: How far each node lies into a stretch that a limit hides, from 0 to about 1.
+    hidden: Array
     #: The median of W, about its standard deviation, and the same for a typical cluster of it.
     centre: Array
     spread: Array
@@ -74,24 +46,42 @@ class Mesh(Pytree):
     margin: int = static()
 
     @classmethod
-    def over(cls, summary: Summary, support: Array | None, cells: int) -> Self:
-        """The mesh from the lowest row to the highest, within a `support` in the axis' units."""
-        axis, x = straightened(summary)
-        rows, sd = _trusted_rows(summary, x)
-        size, anchors = summary.effective_size, cells // _CELLS_AN_ANCHOR
-        quantiles = _quantiles(x, rows, size, anchors)
+    def over(cls, histogram: Histogram, law: Observation, support: Any, cells: int) -> Self:
+        """The mesh from the lowest row to the highest, within a `support` in the same units."""
+        x, size, anchors = histogram.x, histogram.size, cells // _CELLS_AN_ANCHOR
+        rows, rounding = histogram.sharpened, Rounding.of(histogram)
+        windows, (lows, highs) = _windows(rows, size, anchors), rounding(x)
+        quantiles, middle = matmul(windows, x), anchors // 2
+        # No detail finer than this can be seen, through the error or the rounding.
+        blur = matmul(_pairs(windows), histogram.widths / 8 + (highs - lows) / 2)
+        if not law.additive:
+            # The rows' centres no longer span X. And where most are at a bound, as with rare
+            # events, X is about as far from it as their mean is.
+            lows, highs = x - 3 * histogram.widths, x + 3 * histogram.widths
+            room = jnp.abs(support - matmul(rows, x) / size).min() + quantiles.std() / 8
+            blur = 1 / (1 / (3 * blur) + 2 / room)
         # Ties and tiny samples have spacings near 0, which say nothing about the detail in X.
         least = (quantiles[-2] - quantiles[1]) * (2e-4 + (5 / size) ** 2) * COARSE / cells
-        spacings = jnp.sqrt(jnp.diff(quantiles) ** 2 + (sd / 8) ** 2 + least**2)
-        warp = Warp((quantiles[1:] + quantiles[:-1]) / 2, _REACH * spacings)
-
+        spacings = jnp.sqrt(jnp.diff(quantiles) ** 2 + blur**2 + least**2)
+        spread = spacings[middle // 2 : 3 * middle // 2].sum() / 2
         scale = 3.5 / jnp.mean(1 / spacings)
 
-        z = warp(x)
-        low, high = -_soft_maximum(-z, rows), _soft_maximum(z, rows)
+        # Past a limit X goes on unseen, so the outermost anchor moves out there.
+        hidden = jnp.maximum(histogram.one_sided, 0.3 * np.array(law.hides, x.dtype))
+        beyond = spread * (4 * jnp.tanh(30 * hidden) + 8 * hidden) * np.array([-1, 1], x.dtype)
+        ends = np.array([0, -1])
+        if support is not None:
+            room = support - quantiles[ends]
+            beyond = jnp.where(room * beyond > 0, beyond / (1 + beyond / room), 0)
+        spacings = spacings.at[ends].add(jnp.abs(beyond) / 8)
+        warp = Warp(_pairs(quantiles).at[ends].add(beyond / 4), _REACH * spacings)
+
+        low, high = warp(jnp.stack([lows, highs]))
+        low, high = -_soft_maximum(-low, histogram.counts), _soft_maximum(high, histogram.counts)
         room = (high - low) * (0.02 + 0.5 / jnp.maximum(size, 5))
-        low, high = low - room, high + room
-        margin = 0 if support is None else cells // 4
+        unseen = warp(quantiles[ends] + 1.2 * beyond)
+        low, high = jnp.minimum(low - room, unseen[0]), jnp.maximum(high + room, unseen[1])
+        margin = cells // 4 if support is not None and law.additive else 0
         if support is not None:
             # Even if every W lies beyond a bound, the mesh reaches some way inside it.
             bounds = warp(jnp.stack([*support, support[0] + scale, support[1] - scale]))
@@ -99,10 +89,13 @@ class Mesh(Pytree):
             high = jnp.minimum(jnp.maximum(high, bounds[2]), bounds[1])
         spacing = (high - low) / cells
         steps = np.arange(-2 * margin, 2 * (cells + margin) + 1, dtype=x.dtype) / 2
-        middle = anchors // 2
-        spread = spacings[middle // 2 : 3 * middle // 2].sum() / 2
         points = warp.inverse(low + spacing * steps)
-        return cls(axis, warp, low, spacing, points, quantiles[middle], spread, scale, margin)
+
+        nodes = points[2 * margin :: 2][: cells + 1, None]
+        depth = jax.nn.relu((nodes - quantiles[ends]) * beyond / (beyond**2 + 1e-6 * spread**2))
+        depth = jnp.sum(depth * jnp.tanh(30 * hidden), 1)
+        sizes = quantiles[middle], spread, scale
+        return cls(histogram.units, warp, low, spacing, points, rounding, depth, *sizes, margin)
 
     @property
     def bins(self) -> int:
@@ -131,63 +124,38 @@ class Mesh(Pytree):
         """x in bins from the middle of the first."""
         return (self.warp(x) - self.first) / self.spacing + self.margin
 
-    def halved(self) -> Self:
-        """The mesh of every second node."""
-        return self.replace(
-            spacing=2 * self.spacing, points=self.points[::2], margin=self.margin // 2
-        )
+    def coarsening(self) -> Array:
+        """The share of each bin, along the last axis, that goes to each bin of its rounding."""
+        low, high = self.position(self.rounding(self.points[::2]))[:, :, None]
+        bins = np.arange(self.bins, dtype=low.dtype)
+        overlap = jax.nn.relu(jnp.minimum(high, bins + 0.5) - jnp.maximum(low, bins - 0.5))
+        shares = jnp.where(high - low > 1, overlap, np.eye(self.bins, dtype=low.dtype))
+        shares /= jnp.maximum(jnp.sum((low == low.T), 1, keepdims=True, dtype=low.dtype), 1)
+        return shares / shares.sum(0)
 
     @property
     def _inner(self) -> Array:
         return self.points[2 * self.margin : len(self.points) - 2 * self.margin]
 
 
-def straightened(summary: Summary) -> tuple[Axis, Array]:
-    """An axis with its gaps at full length and 0 near the median, and the comb's places on it."""
-    axis, z = summary.grid.axis, summary.grid.z
-    below = jnp.cumsum(jax.lax.stop_gradient(summary.comb).sum(1))
-    origin = axis.home + axis.unfold(z[jnp.argmax(below >= below[-1] / 2)]) * axis.step
-    none = axis.cuts[:0]
-    straight = axis.replace(
-        home=origin,
-        anchors=origin[None],
-        starts=jnp.zeros_like(origin)[None],
-        cuts=none,
-        seams=none,
-        shortened=axis.shortened[:0],
-    )
-    return straight, axis.replace(home=origin).unfold(z)
+def _pairs(values: Array) -> Array:
+    return (values[1:] + values[:-1]) / 2
 
 
-def _trusted_rows(summary: Summary, x: Array) -> tuple[Array, Array]:
-    """The number of rows at each x, vague ones discounted, and their typical error size."""
-    comb, sd = summary.comb, summary.noise.sd / summary.grid.axis.step
-    trust = jnp.ones_like(sd)
-    if len(sd) > 1:
-        unit = len(x)
-        powers = jnp.stack([jnp.ones_like(x), x / unit, (x / unit) ** 2])
-        weight, first, second = matmul(powers, comb)
-        trust = trust_by_size(weight, first, second, sd / unit)
-    totals = comb.sum(0) * trust
-    # A harmonic mean: the precise rows decide how much detail can be seen.
-    typical = totals.sum() / jnp.sum(totals / jnp.sqrt(sd**2 + 1)) if len(sd) > 1 else sd[0]
-    return matmul(comb, trust) * (summary.effective_size / totals.sum()), typical
-
-
-def _quantiles(x: Array, rows: Array, size: Array, anchors: int) -> Array:
-    """Smoothed quantiles, closer together in the tails, that leave out the two farthest rows."""
-    levels = np.sin(np.linspace(0, np.pi / 2, anchors + 3, dtype=x.dtype)) ** 2
+def _windows(rows: Array, size: Array, anchors: int) -> Array:
+    """The weights of smoothed quantiles, closest in the tails, without the two farthest rows."""
+    levels = np.sin(np.linspace(0, np.pi / 2, anchors + 3, dtype=rows.dtype)) ** 2
     trimmed = 2 / (size + 8)
     levels = trimmed + (1 - 2 * trimmed) * levels[:, None]
     below = jnp.cumsum(jnp.pad(rows, (1, 0))) / rows.sum()
     t = (below - levels[:-2]) / (levels[2:] - levels[:-2])
     # Each half is taken from its own end, where rounding cannot leave weight on a far outlier.
     lower, upper = jnp.diff(smoothstep(t)), -jnp.diff(smoothstep(1 - t))
-    return matmul(jnp.where(t[:, 1:] < 0.5, lower, upper), x)
+    return jnp.where(t[:, 1:] < 0.5, lower, upper)
 
 
 def _soft_maximum(z: Array, rows: Array, softness: float = 0.02) -> Array:
-    exponents = z / softness
-    fixed = jax.lax.stop_gradient(jnp.max(exponents + jnp.log(jnp.maximum(rows, 0))))
+    exponents, rows = z / softness, jax.nn.relu(rows)
+    fixed = jax.lax.stop_gradient(jnp.max(exponents + jnp.log(rows)))
     total = jnp.sum(rows * jnp.exp(jnp.minimum(exponents - fixed, 30)))
     return softness * (fixed + jnp.log(total))

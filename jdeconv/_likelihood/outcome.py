@@ -1,90 +1,121 @@
-"""The model of Y given X in `regression`, and its prior. Y is in standard units.
+"""The law of Y given X in `regression`, and the table of responses as evidence about it.
 
-The constants are free of units. They were set by simulation, on designs like those in benchmarks/.
+    Y* = g(x) + s(x) ε
+
+ε is three normals side by side, with mean 0, a skew and tails. Y is Y*, held at an end of its range
+where that end is piled. A share of the rows, smooth in x, may also be at the lowest value whatever
+Y* is. That covers zeros, counts and shares, and for two values it is a probit model.
 """
 
 import math
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import block_diag
+from jax.scipy.stats import norm
 
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
-from jdeconv._likelihood.counts import Predictors
-from jdeconv._likelihood.mesh import Mesh
-from jdeconv._likelihood.smoothing import Penalty, basis, bumps, derivatives
+from jdeconv._likelihood.responses import LEVELS, Responses
 
-_SCALE_PIECES = 4
+_SHARES = (0.25, 0.5, 0.25)
 
 
-class Outcome(Pytree):
-    """The probabilities of the levels of Y at each node, given g, log s, the skew and the tails.
+class Outcomes(Pytree):
+    """Its values are g, log s, the log odds of that share, the skew and the tails, at each node."""
 
-    The noise is three normals side by side, with mean 0. It is close to one normal where the skew
-    and the tails are 0.
-    """
+    responses: Responses
+    #: The distribution of X in each representative row, before Y is seen.
+    posteriors: Array
+    #: The responses' `blur`, and their table after it.
+    blur: Array
+    table: Array
 
-    levels: Array
-    #: 1 if Y takes two values, and then how each of them is shared between the levels.
-    binary: Array
-    poles: Array
+    @classmethod
+    def of(cls, responses: Responses, joint: Array) -> Self:
+        """`joint` is each representative row's likelihood times the masses of X."""
+        blur = responses.blur()
+        return cls(
+            responses, joint / joint.sum(1, keepdims=True), blur, matmul(responses.table, blur)
+        )
 
-    def __call__(self, predictors: Predictors) -> Array:
-        g, log_scale, skew, tails = predictors
-        step = self.levels[1] - self.levels[0]
-        scales = [jnp.exp(log_scale + 0.7 * k * skew + (k**2 - 0.5) * tails) for k in (-1, 0, 1)]
-        middle = g - 0.15 * (scales[2] - scales[0])
-        means = middle - 0.6 * scales[0], middle, middle + 0.6 * scales[2]
+    @property
+    def size(self) -> Array:
+        return self.table.sum()
+
+    @property
+    def counts(self) -> Array:
+        """The rows that each representative row stands for, kept above 0."""
+        return jnp.abs(self.responses.moments[0]) + 1e-9
+
+    @property
+    def means(self) -> Array:
+        return self.responses.moments[1] / self.counts
+
+    def by_bin(self, values: Array) -> Array:
+        """Sums over the representative rows that differ only in their error's size."""
+        return jax.ops.segment_sum(values, self.responses.bin_of, self.posteriors.shape[1])
+
+    def chances(self, values: Any) -> Array:
+        """The probability of each column of the table, at each node."""
+        low, high = self.responses.edges
+        step, (means, roots, extra) = (high - low) / LEVELS, self._parts(values)
+        levels = self.responses.columns[1:-1]
+        heights = roots * np.array(_SHARES, step.dtype)[:, None] * (step / math.sqrt(2 * math.pi))
+        z = roots[..., None] * (levels - means[..., None])
+        within = jnp.sum(heights[..., None] * jnp.exp(-(z**2) / 2), 0)
+        below, above = _mixed(norm.cdf(jnp.stack([low - means, means - high]) * roots))
+        columns = [(below + extra / (1 - extra))[:, None], within, above[:, None]]
+        return matmul((1 - extra[:, None]) * jnp.concatenate(columns, 1), self.blur)
+
+    def mean(self, values: Array) -> Array:
+        """E Y at each node."""
+        (means, roots, extra), responses = self._parts(values), self.responses
+        sides = np.array([1, -1], means.dtype)[:, None, None]
+        z = sides * (responses.edges[:, None, None] - means) * roots
+        moved = (responses.ends[:, None, None] - means) * norm.cdf(z) + sides * norm.pdf(z) / roots
+        held = values[0] + jnp.where(responses.piled[:, None], _mixed(moved), 0).sum(0)
+        return held + extra * (responses.ends[0] - held)
+
+    def expected(self, values: Array) -> Array:
+        """The probability of each column, for each representative row."""
+        # One gross outlier in Y should not decide the shape of the noise.
+        return matmul(self.posteriors, self.chances(values)) + 1e-6
+
+    def misfit(self, values: Array) -> Array:
+        table = self.table
+        rough = jax.lax.stop_gradient((table + 1 / LEVELS) / (table.sum(1, keepdims=True) + 1))
+        return -jnp.sum(table * jnp.log(self.expected(values) / rough))
+
+    def information(self, values: Array, slopes: Array) -> Array:
+        """Fisher's information, given the derivatives of the values along a last axis."""
+
+        def along(direction: Array) -> Array:
+            tangent = jnp.broadcast_to(direction[:, None], values.shape)
+            return jax.jvp(self.chances, (values,), (tangent,))[1]
+
+        # Neighbouring levels are merged, which halves the work and loses little.
+        merge = np.eye(LEVELS // 2 + 2, dtype=values.dtype)[np.arange(1, LEVELS + 3) // 2]
+        changes = matmul(jax.vmap(along)(jnp.eye(len(values), dtype=values.dtype)), merge)
+        changes = jnp.einsum("pjl,pjk->jlk", changes, slopes, precision="highest")
+        scores = jnp.tensordot(self.posteriors, changes, 1, precision="highest")
+        weights = self.table.sum(1, keepdims=True) / matmul(self.expected(values), merge)
+        scores = scores.reshape(weights.size, -1)
+        return matmul(scores.T * weights.ravel(), scores)
+
+    def _parts(self, values: Any) -> tuple[Array, Array, Array]:
+        """The means and reciprocal sds of the three normals, and that share at the lowest Y."""
+        g, log_scale, odds, skew, tails = values
+        k = np.array([[-1], [0], [1]], g.dtype)
+        scales = jnp.exp(log_scale + 0.7 * k * skew + (k**2 - 0.5) * tails)
+        means = g - 0.15 * (scales[2] - scales[0]) + 0.6 * k * scales
         # Sharing Y between levels has added to its variance.
-        roots = [jax.lax.rsqrt((0.9 * scale) ** 2 + 0.4 * step**2) for scale in scales]
-
-        def normal(k: int) -> Array:
-            root = roots[k][:, None]
-            return root * jnp.exp(-((root * (self.levels - means[k][:, None])) ** 2) / 2)
-
-        continuous = (normal(0) + 2 * normal(1) + normal(2)) * step / math.sqrt(32 * math.pi)
-        either = self.poles[0] + chance(g)[:, None] * (self.poles[1] - self.poles[0])
-        return jnp.where(self.binary > 0, either, continuous)
+        step = jnp.diff(self.responses.edges)[0] / LEVELS
+        extra = jnp.where(self.responses.piled[0] & ~self.responses.binary, jax.nn.sigmoid(odds), 0)
+        return means, jax.lax.rsqrt((0.9 * scales) ** 2 + 0.4 * step**2), 0.9999 * extra
 
 
-def chance(g: Array) -> Array:
-    """The probability of the higher of two values. Near a half, g is then Y in standard units."""
-    return jax.nn.sigmoid(2 * g)
-
-
-def design_of(mesh: Mesh) -> Array:
-    """The predictors: a fine spline for g, a coarse one for log s, and two constants."""
-    nodes, dtype = len(mesh.nodes), mesh.scale.dtype
-    one = np.ones((nodes, 1), dtype)
-    splines = basis(nodes, 2, dtype), basis(nodes, (nodes - 1) // _SCALE_PIECES, dtype)
-    return block_diag(*splines, one, one).reshape(4, nodes, -1)
-
-
-def penalty_on(mesh: Mesh, masses: Array, binary: Array) -> Penalty:
-    """The prior of the coefficients.
-
-    g's third derivative has a variance that changes along x. Its first and second have one each,
-    which flatten the curve where rows are few, and let it be a line.
-    """
-    dtype, size = masses.dtype, _SCALE_PIECES + 3
-    _, first, second, third = (order.roughness() for order in derivatives(mesh))
-    of_g = [
-        # A logit is usually smoother than a mean.
-        third * jnp.exp(1.2 * binary - 0.75),
-        second * 0.2,
-        first * 0.7,
-        matmul(masses, basis(len(masses), 2, dtype))[None],
-    ]
-    of_scale = np.vstack([np.diff(np.eye(size), axis=0) / 0.25, np.full(size, 1 / size)])
-    rows = block_diag(jnp.concatenate(of_g), of_scale.astype(dtype), 2.5 * np.eye(2, dtype=dtype))
-    centre = np.zeros(len(rows), dtype)
-    centre[-3] = -0.7
-
-    # The log variances that are learnt, block by block, with their prior sds.
-    learnt = [(len(second), 2.0), (len(first), 1.8), (1, 0.0), (size - 1, 2.0), (3, 0.0)]
-    common = (np.full((count, 1), sd, dtype) for count, sd in learnt)
-    shapes = block_diag(bumps(len(third), 3.0, 2.2, 0.15, dtype), *common)
-    return Penalty(rows, centre, shapes, np.zeros(shapes.shape[1], dtype))
+def _mixed(values: Array) -> Array:
+    return jnp.sum(values * np.array(_SHARES, values.dtype)[:, None], -2)

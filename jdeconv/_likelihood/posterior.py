@@ -11,15 +11,18 @@ from jax import Array
 
 from jdeconv._base.containers import numbers, points
 from jdeconv._base.isolation import evaluated, gate
+from jdeconv._base.metadata import index_of, labelled
 from jdeconv._base.pytree import static
 from jdeconv._base.status import Check, Result
 from jdeconv._fits.density import Points, probabilities
 from jdeconv._laws.noise import Noise
+from jdeconv._laws.observation import Location, Observation
+from jdeconv._likelihood.histogram import Units
+from jdeconv._likelihood.locating import filled, first_present, locate
 from jdeconv._likelihood.log_density import Pieces
-from jdeconv._likelihood.row_posterior import EXACT, Row
+from jdeconv._likelihood.row_posterior import Row
 from jdeconv._rows.layout import check_rows
-from jdeconv._rows.rows import Chunk, Rows, make_rows
-from jdeconv._summary.axis import Axis
+from jdeconv._rows.rows import Chunk, Rows, observed_rows
 
 _CHUNK = 256
 
@@ -27,60 +30,71 @@ _CHUNK = 256
 class Table(Result):
     """The rows, padded to one of a few lengths, with the compiled methods of a `Posterior`."""
 
-    axis: Axis
+    units: Units
     prior: Pieces
+    support: Array
     sample: Rows
 
     @evaluated
     def mean(self) -> Array:
-        return self._each(lambda row, w, _: self._value(row, w, row.moments()[0]))
+        return self._each(lambda row, _: self._value(row, row.moments()[0]))
 
     @evaluated
     def var(self) -> Array:
-        exact = self.sample.noise.sd == 0
-        return jnp.where(exact, 0, self._each(lambda row, *_: row.moments()[1]) * self.axis.step**2)
+        return (
+            self._each(lambda row, _: jnp.where(row.exact, 0, row.moments()[1]))
+            * self.units.unit**2
+        )
 
     @evaluated
     def log_likelihood(self) -> Array:
-        log = self._each(lambda row, *_: row.log_likelihood()) - jnp.log(self.axis.step)
-        return jnp.where(self.sample.noise.sd == jnp.inf, 0, log)
+        return self._each(lambda row, _: row.log_likelihood())
 
     @evaluated
     def cdf(self, x: Points) -> Array:
-        def one(row: Row, _: Array, z: Array) -> Array:
-            return jnp.where(row.sd > EXACT, row.cdf(z), z >= row.origin + row.w)
+        def one(row: Row, z: Array) -> Array:
+            return jnp.where(row.exact, z >= row.origin + row.centre, row.cdf(z))
 
-        return jax.lax.map(lambda z: self._each(one, z), self.axis.locate(x)[0])
+        return jax.lax.map(lambda z: self._each(one, z), self.units.locate(x))
 
     @evaluated
     def quantile(self, p: Array) -> Array:
-        def one(row: Row, w: Array, p: Array) -> Array:
-            return jnp.where((p >= 0) & (p <= 1), self._value(row, w, row.quantile(p)), jnp.nan)
+        def one(row: Row, p: Array) -> Array:
+            return jnp.where((p >= 0) & (p <= 1), self._value(row, row.quantile(p)), jnp.nan)
 
         return jax.lax.map(lambda p: self._each(one, p), p)
 
-    def _value(self, row: Row, w: Array, x: Array) -> Array:
+    def _value(self, row: Row, x: Array) -> Array:
         """x in the data's units, with no rounding for a row that is hardly shrunk."""
-        near = jnp.abs(row.w) < 1e-3 * jnp.abs(row.origin)
-        from_w = w + (x - row.w) * self.axis.step + self.sample.offset
-        return jnp.where(near, from_w, self.axis.value(row.origin + x))
+        value = self.units.value(row.origin + x)
+        if not isinstance(row.law, Noise):
+            return value
+        from_w = (
+            row.observed - row.law.mean + (x - row.centre) * self.units.unit + self.sample.offset
+        )
+        return jnp.where(jnp.abs(row.centre) < 1e-3 * jnp.abs(row.origin), from_w, value)
 
     def _each(self, measure: Callable[..., Array], argument: Array | None = None) -> Array:
-        """`measure(row, its w, its argument)` for every row."""
-        axis, sample = self.axis, gate(self.ok, self.sample)
-        prior = gate(self.ok, self.prior)
+        """`measure(row, its argument)` for every row."""
+        rows, prior = gate(self.ok, (self.sample, self.prior))
+        units = self.units.replace(home=self.units.home + (self.units.offset - rows.offset))
+        example, support = first_present(rows), self.support - rows.offset
 
-        def one(w: Array, sd: Array, argument: Array | None) -> Array:
-            w = jnp.where(sd == jnp.inf, 0, w)
-            z = axis.place(w + (sample.offset - axis.offset))
-            return measure(Row.of(prior, z, sample.noise.replace(sd=sd), axis.step), w, argument)
+        def visit(chunk: Chunk) -> Array:
+            w, law = filled(chunk, example)
+            centre, width, side = jnp.broadcast_arrays(*locate(law, w, support))
+            vague = ~chunk.present | (width == jnp.inf)
+            centre = jnp.where(vague, units.home, centre)
+            at = Location(centre, jnp.where(vague, units.unit, width), side)
 
-        def visit(rows: Chunk) -> Array:
-            return jax.vmap(one)(rows.w, jnp.broadcast_to(rows.noise.sd, rows.w.shape), rows.y)
+            def one(columns: Any, argument: Any, *row: Any) -> Array:
+                return measure(Row.of(prior, units, law.with_columns(columns), *row), argument)
+
+            return jax.vmap(one)(law.columns(), chunk.y, w, at, vague)
 
         if argument is not None:
-            sample = sample.replace(y=jnp.broadcast_to(argument, sample.w.shape))
-        return sample.map(visit, _CHUNK)
+            rows = rows.replace(y=jnp.broadcast_to(argument, rows.w.shape))
+        return rows.map(visit, _CHUNK)
 
 
 class Posterior(Result):
@@ -94,15 +108,18 @@ class Posterior(Result):
     shape: tuple[int, ...] = static()
 
     @classmethod
-    def of(cls, check: Check, axis: Axis, prior: Pieces, w: Any, noise: Noise) -> Self:
+    def of(cls, fit: Any, w: Any, noise: Observation) -> Self:
+        check, units = fit.check, fit.units
         if check.ok.ndim:
             raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
-        w, dtype = numbers(w, "w"), axis.step.dtype
-        sample = make_rows(w if w.ndim else w[None], noise)
+        plain, dtype = numbers(w, "w", check.unit), jax.dtypes.canonicalize_dtype(units.unit.dtype)
+        # Plain numbers are in the fit's unit.
+        w = labelled(plain if plain.ndim else plain[None], index_of(w), check.unit)
+        sample = observed_rows(w, noise)
         sample = jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, sample)
         check = _first_failure(check, sample)
         check.raise_if_failed(check, sample)
-        return cls(check, Table(check, axis, prior, sample), w.shape[:1])
+        return cls(check, Table(check, units, fit.pieces, fit.support, sample), plain.shape[:1])
 
     def mean(self) -> Array:
         """E(X | W): the shrunken estimates."""
@@ -118,7 +135,7 @@ class Posterior(Result):
 
     def cdf(self, x: Any) -> Array:
         """P(X ≤ x | W). At 0, this is the probability that an effect is negative."""
-        x = numbers(x, "x")
+        x = numbers(x, "x", self.check.unit)
         return self._trimmed(self.table.cdf(points(self._padded(x, "x"), self._dtype)), x.shape)
 
     def quantile(self, p: Any) -> Array:
@@ -129,7 +146,7 @@ class Posterior(Result):
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """The ends of the central interval that holds X with probability `level`."""
-        level = probabilities(level, self)
+        level = probabilities(level, self, "level")
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     @property

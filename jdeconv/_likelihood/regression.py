@@ -2,44 +2,34 @@
 
     p(y | w) = ∫ p(y | g(x), s(x)) p(x | w) dx
 
-p(x | w) is the posterior under `density`, and g is a spline under the same kind of penalty. Y is
-Bernoulli if it takes two values. Otherwise its noise has a smooth scale s, a skew and tails.
-Where the data reject that model, the fit gives way to one that uses only E(Y | W) = E(g(X) | W).
+p(x | w) is the posterior under `density`, and g is a line plus a spline under a learnt penalty.
 """
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import evaluated
-from jdeconv._base.linalg import orthonormal
-from jdeconv._base.numerics import matmul
-from jdeconv._base.status import Result, Status
+from jdeconv._base.status import Status
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Points
-from jdeconv._laws.noise import Noise
-from jdeconv._likelihood import means
-from jdeconv._likelihood.bins import Bins
-from jdeconv._likelihood.counts import Counts
+from jdeconv._laws.observation import Observation
 from jdeconv._likelihood.cubics import Cubics, between
-from jdeconv._likelihood.density import DETAIL, binned, fitted
+from jdeconv._likelihood.curves import Curves
+from jdeconv._likelihood.density import fitted
+from jdeconv._likelihood.evidence import Evidence
 from jdeconv._likelihood.fit import LikelihoodDensity
-from jdeconv._likelihood.mesh import Mesh
-from jdeconv._likelihood.outcome import Outcome, chance, design_of, penalty_on
-from jdeconv._likelihood.refinement import FEWEST_ROWS, checked_mesh, judged, refined
+from jdeconv._likelihood.laplace import laplace
+from jdeconv._likelihood.mesh import COARSE, Mesh
+from jdeconv._likelihood.outcome import Outcomes
 from jdeconv._likelihood.responses import Responses
-from jdeconv._likelihood.rounding import unrounded
-from jdeconv._likelihood.smoothing import Penalty, basis, smooth
-from jdeconv._rows.rows import Rows, given_y, make_rows
-from jdeconv._summary.plan import fit
-from jdeconv._summary.summary import Summary
-
-_STAGES = 6
+from jdeconv._likelihood.study import Study, fit
+from jdeconv._likelihood.support import Support
+from jdeconv._likelihood.tuned import CURVE
+from jdeconv._rows.rows import Rows, given_y, observed_rows
 
 
 class LikelihoodCurve(Curve):
@@ -58,7 +48,7 @@ class LikelihoodCurve(Curve):
 
     @evaluated
     def _predict(self, x: Points) -> Array:
-        z, edges = self.density.axis.locate(x)[0], self.cubics.edges
+        z, edges = self.density.units.locate(x), self.cubics.edges
         curve = self.cubics(between(z, edges[0], edges[-1]))
         return between(curve, *self.y_range) + self.y_offset
 
@@ -66,7 +56,7 @@ class LikelihoodCurve(Curve):
 def regression(
     w: Any,
     y: Any,
-    noise: Noise,
+    noise: Observation,
     *,
     weights: Any = None,
     cells: int | None = None,
@@ -74,17 +64,17 @@ def regression(
 ) -> LikelihoodCurve:
     """Estimate E(Y | X = x) from Y and W = X + U, as accurately as this package can.
 
-    The smoothing is chosen from the data. A Y that takes only two values is fitted on the logit
+    The smoothing is chosen from the data. A Y that takes only two values is fitted on the probit
     scale, so the curve stays between them. After a few passes over the rows, no cost depends on
     their number.
 
     Args:
         w: The measurements of X.
         y: The responses.
-        noise: The law of U, which must be independent of X and Y.
+        noise: The law of W given X, which must not depend on Y.
         weights: Sampling weights. A row of weight 0 is absent.
-        cells: The size of the summary's grid under `jit` or `vmap`, as for `density`.
-        mesh: 128 or 512, for a spline of 32 or 128 pieces. A plain call takes what the data need.
+        cells: As for `density`.
+        mesh: 128 or 512, for a spline of 64 or 128 pieces. A plain call takes 512 if it must.
 
     >>> import numpy as np, jdeconv as jd
     >>> rng = np.random.default_rng(0)
@@ -93,83 +83,43 @@ def regression(
     >>> print(f"{jd.regression(w, y, jd.noise.Normal(sd=0.5)).predict(np.pi / 4):.1f}")
     1.0
     """
-    sample = unrounded(make_rows(w, noise, weights, given_y(y)))
-    estimate = functools.partial(_regression, checked_mesh(mesh))
-    return fit(estimate, sample, sample, cells=cells, detail=DETAIL)
+    rows = observed_rows(w, noise, weights, given_y(y))
+    return fit(_regression, rows, Support.of(None, rows.dtype, None), cells, mesh)
 
 
-def _regression(mesh: int | None, summary: Summary, sample: Rows) -> LikelihoodCurve:
-    def attempt(cells: int) -> tuple[Result, Any]:
-        fine, bins, check = binned(summary, (None, None), cells)
-        if check.ends_the_call:
-            return Result(check), False
-        density, _ = fitted(fine, bins, check, (None, None))
-        return _fitted(density, fine, bins, *_tabulated(summary, sample, fine), sample.y_offset)
-
-    return refined(attempt, mesh, not summary.grid.resolution.is_finest)
+def _regression(study: Study, rows: Rows) -> LikelihoodCurve:
+    responses = _tabulated(study, rows)
+    return _fitted(fitted(study), study.mesh, study.evidence, responses, rows.y_offset)
 
 
 @compiled()
-def _tabulated(summary: Summary, sample: Rows, fine: Mesh) -> tuple[Responses, Array]:
-    return Responses.of(summary, sample, fine.halved()), means.fine_sums(summary, fine)
+def _tabulated(study: Study, rows: Rows) -> Responses:
+    return Responses.of(study, rows)
 
 
 @compiled()
 def _fitted(
     density: LikelihoodDensity,
-    fine: Mesh,
-    bins: Bins,
+    mesh: Mesh,
+    evidence: Evidence,
     responses: Responses,
-    sums: Array,
     y_offset: Array,
-) -> tuple[LikelihoodCurve, Array]:
-    """The estimate from tabulated rows, and whether a finer mesh might do better."""
-    mesh, heights = fine.halved(), jnp.exp(density.pieces.log(fine.nodes))
-    g, sound, stiff = _curve(mesh, responses, heights[::2] * mesh.widths)
-    cubics = Cubics.through(mesh.nodes, responses.mean + responses.sd * g)
-
-    joint = bins.kernel.sum(0) * heights * fine.widths
-    fitted_means = matmul(joint, cubics(fine.nodes)) / (joint.sum(1) + 1e-6)
-    check = density.check.require(sound, Status.NOT_CONVERGED)
-    check, missed = judged(check, means.fine_residuals(responses, sums, fitted_means), joint)
-    stiff = missed | (stiff & (responses.counts.sum() > FEWEST_ROWS))
+    tuned: Any = None,
+) -> LikelihoodCurve:
+    tuned = tuned or {name: np.array(x, density.dtype) for name, x in CURVE.items()}
+    masses = jnp.exp(density.pieces.log(mesh.nodes)) * mesh.widths
+    outcomes = Outcomes.of(responses, evidence.likelihood * masses)
+    prior = Curves.on(mesh, masses, outcomes, tuned)
+    mode = laplace(prior, outcomes)
+    curve = prior.means.guarded(outcomes, prior.values(mode.theta), masses, tuned)
+    size, left = outcomes.size, prior.means.misfit(outcomes, curve)
+    bins = jnp.sum(1 - 2 / (outcomes.by_bin(outcomes.counts) + 2))
+    missed = (left > 2 * bins) & (left > 0.05 * size) & (size > 200)
+    # A constant Y has no noise to fit.
+    curve = jnp.where(responses.sd > 0, curve, 0)
+    sound = ((mode.converged > 0) | (responses.sd == 0)) & jnp.isfinite(curve).all()
+    check = density.check.require(~missed | (mesh.cells > COARSE), Status.MESH_TOO_COARSE)
+    check = check.require(sound, Status.NOT_CONVERGED)
+    cubics = Cubics.through(mesh.nodes, responses.mean + responses.sd * curve)
     y_range = responses.mean + responses.sd * responses.ends
-    return LikelihoodCurve(check, density, cubics, y_range, y_offset), stiff
-
-
-def _curve(mesh: Mesh, responses: Responses, masses: Array) -> tuple[Array, Array, Array]:
-    """g at the nodes in standard units, whether it converged, and whether it used most freedom."""
-    joint = responses.kernel * masses + 1e-4 * responses.strays[:, None] * masses
-    posteriors, counts = joint / joint.sum(1, keepdims=True), responses.counts[:, None]
-
-    design, penalty = design_of(mesh), penalty_on(mesh, masses, responses.binary)
-    law = Outcome(responses.levels, responses.binary, responses.poles)
-    table = Counts(responses.table, counts * posteriors, 1e-6 * (counts + 1e-3), law)
-    expected = matmul(posteriors, design[0])
-    found = smooth(table, design, penalty, _start(responses, expected, penalty), _STAGES)
-    predictors = matmul(design, found.coefficients)
-
-    spline = basis(len(masses), 2, masses.dtype)
-    size = spline.shape[1]
-    data = means.standardised(responses, expected[:, :size])
-    moments = means.moment_fit(data, penalty.rows[:, :size])
-    plain = matmul(spline, moments)
-    trust = means.fits_table(responses.table, table.expected(predictors), mesh.bins)
-    trust *= means.fits_means(data, found.coefficients[:size], moments) * means.is_smooth(responses)
-    doubt = (1 - trust) * (1 - responses.binary)
-    g = jnp.where(doubt < 1, predictors[0], 0)
-    low, high = responses.ends
-    g = jnp.where(responses.binary > 0, low + (high - low) * chance(g), g + doubt * (plain - g))
-    sound = ((found.converged > 0) | (doubt >= 1)) & jnp.isfinite(g).all()
-    return g, sound, found.freedom > 0.65 * design.shape[-1]
-
-
-def _start(responses: Responses, expected: Array, penalty: Penalty) -> Array:
-    """A rough penalised regression of Y on the posterior mean of the basis."""
-    responses, expected, penalty = jax.lax.stop_gradient((responses, expected, penalty))
-    counts, rows = responses.counts, jnp.concatenate([expected, penalty.rows])
-    # The cap on a bin's weight keeps this system within the reach of float32.
-    roots = jnp.concatenate([counts / (0.4 + counts / 300), jnp.ones_like(penalty.centre)]) ** 0.5
-    average = matmul(responses.table, responses.levels) / (counts + 1e-6)
-    q, frame = orthonormal(roots[:, None] * rows)
-    return matmul(frame, matmul(roots * jnp.concatenate([average, penalty.centre]), q))
+    return LikelihoodCurve(check, density, cubics, y_range, y_offset)

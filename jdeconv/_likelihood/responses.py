@@ -1,126 +1,128 @@
-"""The rows of a regression, as a table of W against Y."""
+"""The rows of a regression, as a table of representative rows against levels of Y."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.numerics import computed_once, matmul
+from jdeconv._base.numerics import cell_of, matmul
 from jdeconv._base.pytree import Pytree
-from jdeconv._base.splines import add_stencils
-from jdeconv._likelihood.bins import expectations, fold_ends, membership, spread, taps
-from jdeconv._likelihood.mesh import Mesh
+from jdeconv._base.splines import bspline_pieces, stencil
+from jdeconv._likelihood.histogram import counted
+from jdeconv._likelihood.study import Study
 from jdeconv._rows.rows import Chunk, Rows, column_y
-from jdeconv._summary.summary import Summary
 
-_LEVELS = 32
-#: The table holds Y within this many standard deviations. `sums` and `squares` hold all of it.
-_REACH = 5.0
+LEVELS = 28
+#: The levels hold Y within this many standard deviations. The moments hold all of it.
+_REACH = 6.0
 
 
 class Responses(Pytree):
-    """Sums over the rows in each group and bin of W, with Y in standard units.
+    """Sums over the rows, with Y in standard units and weights that add up to the effective size.
 
-    Weights add up to the effective sample size.
+    Y between the two `edges` is shared between evenly spaced levels. The table's first and last
+    columns count the rows beyond them. Where many rows have the lowest or the highest Y, as with
+    zeros, that end is `piled`, and its edge lies halfway to the next value.
     """
 
     mean: Array
     sd: Array
-    #: The lowest Y and the highest, and 1 if there is no other value.
+    #: The lowest Y and the highest.
     ends: Array
-    binary: Array
-    #: The share of the rows, beyond two, that have one of those values.
+    edges: Array
     piled: Array
-    #: Counts of shape (groups × bins, levels), the Y of each level, and the shares of the ends.
+    #: The distance between neighbouring values of a Y that is discrete.
+    gap: Array
     table: Array
-    levels: Array
-    poles: Array
-    #: Σ v, Σ vY and Σ vY².
-    counts: Array
-    sums: Array
-    squares: Array
-    #: As in `Bins`, with groups and bins along one axis.
-    kernel: Array
-    strays: Array
+    #: Σ v, Σ vY and Σ vY² for each representative row.
+    moments: Array
+    #: The bin of the mesh nearest to each representative row.
+    bin_of: Array
 
     @classmethod
-    def of(cls, summary: Summary, sample: Rows, mesh: Mesh) -> Self:
-        size, dtype = summary.effective_size, sample.dtype
-        heaviest, low, high = _extremes(sample)
+    def of(cls, study: Study, rows: Rows) -> Self:
+        def extremes(low: Array | float, high: Array | float) -> Array:
+            def visit(chunk: Chunk) -> Array:
+                y = column_y(chunk)
+                inside = chunk.present & jnp.stack([y > low, y < high])
+                return jnp.max(jnp.where(inside, jnp.stack([-y, y]), -jnp.inf), 1)
+
+            least = jnp.full(2, -jnp.inf, rows.dtype)
+            return rows.fold(visit, jnp.maximum, least) * np.array([-1, 1], rows.dtype)
+
+        low, high = ends = extremes(-np.inf, np.inf)
         # A constant Y has no scale, and any will do.
         span = jnp.where(high > low, high - low, 1)
 
-        def cleared(rows: Chunk) -> Chunk:
-            rows = rows.keep(rows.present)
-            y = jnp.where(rows.weights > 0, (column_y(rows) - low) / span, 0)
-            return rows.replace(weights=rows.weights / heaviest, y=y)
+        def total(measure: Callable[[Array], Array]) -> Array:
+            def visit(chunk: Chunk) -> Array:
+                chunk, v = counted(chunk, study.layout)
+                return matmul(measure(jnp.where(v != 0, column_y(chunk), low)), v)
 
-        def total(measure: Any) -> Array:
-            return sample.fold(lambda r: matmul(measure(column_y(cleared(r))), cleared(r).weights))
+            return rows.fold(visit) * study.rows_a_weight / study.evidence.size
 
-        weight, first, inner = total(lambda y: jnp.stack([jnp.ones_like(y), y, (y > 0) & (y < 1)]))
-        mean = first / weight
-        sd = jnp.sqrt(jnp.where(high > low, total(lambda y: (y - mean) ** 2) / weight, 1))
-        ends = (np.arange(2, dtype=dtype) - mean) / sd
-        bottom, top = jnp.clip(ends, -_REACH, _REACH)
-        rise = (top - bottom) / (_LEVELS - 5)
+        first, *shares = total(lambda y: jnp.stack([(y - low) / span, y == low, y == high]))
+        mean = low + span * first
+        sd = span * jnp.sqrt(jnp.where(high > low, total(lambda y: ((y - mean) / span) ** 2), 1))
+        nearest = jnp.where(high > low, extremes(low, high), ends)
+        binary = (nearest[0] == high) & (high > low)
+        piled = ((jnp.stack(shares) > 0.02 + 3 / study.evidence.size) & (high > low)) | binary
+        gap = jnp.abs(jnp.append(nearest - ends, jnp.diff(extremes(mean, mean)))).min() / sd
+        ends, nearest = (ends - mean) / sd, (nearest - mean) / sd
+        room = (0.1 * (ends[1] - ends[0]) + 0.01) * np.array([-1, 1], rows.dtype)
+        edges = jnp.where(piled, (ends + nearest) / 2, jnp.clip(ends + room, -_REACH, _REACH))
+        step = jnp.where(binary, 1, edges[1] - edges[0]) / LEVELS
 
-        def level_of(y: Array) -> Array:
-            return (jnp.clip(y, -_REACH, _REACH) - bottom) / rise + 2
+        def standard(chunk: Chunk) -> Array:
+            return jnp.where(chunk.weights != 0, (column_y(chunk) - mean) / sd, 0)
 
-        def visit(rows: Chunk) -> tuple[Array, Array]:
-            rows = cleared(rows)
-            y, position = (
-                (column_y(rows) - mean) / sd,
-                mesh.position(mesh.axis.place(rows.unbiased)),
-            )
-            member = rows.weights[:, None] * membership(jnp.atleast_1d(rows.noise.sd), mesh)
-            powers = jnp.concatenate([member * y[:, None] ** k for k in range(3)], 1)
-            return _table(position, level_of(y), member, mesh.bins), spread(
-                position, powers, mesh.bins
-            )
+        def levels(chunk: Chunk) -> tuple[Array, Array]:
+            """Three spare columns at each end take what spills over, and the rows beyond."""
+            y = standard(chunk)
+            first, u = cell_of(jnp.clip((y - edges[0]) / step, 0, LEVELS) + 1.5, LEVELS + 2)
+            below, above = (y < edges[0])[:, None], (y > edges[1])[:, None]
+            shares = stencil(bspline_pieces(4, u.dtype), u)
+            shares = jnp.where(below | above, np.arange(4) == 3 * above, shares)
+            return jnp.where(below[:, 0], 0, jnp.where(above[:, 0], LEVELS + 2, first)), shares
 
-        table, powers = (part * (size / weight) for part in sample.fold(visit))
-        counts, sums, squares = powers.reshape(3, -1)
-        totals = summary.comb.sum(0) * (size / summary.comb.sum())
-        kernel, strays = expectations(mesh, summary.noise, totals, jnp.zeros_like(mesh.edges))
+        def powers(chunk: Chunk) -> tuple[int, Array]:
+            return 0, jnp.stack([standard(chunk) ** k for k in range(3)], 1)
+
+        sums = study.lattice.tabulate(rows, study.layout, (LEVELS + 6, levels), (3, powers))
+        table, moments = (study.lattice.merged(part) * study.rows_a_weight for part in sums)
+        fold = np.r_[0, np.clip(np.arange(-1, LEVELS + 3), 1, LEVELS), LEVELS + 1]
+        table = jnp.maximum(matmul(table, np.eye(LEVELS + 2, dtype=rows.dtype)[fold]), 0)
         return cls(
-            low + span * mean,
-            (high - low) * sd,
+            mean,
+            (high > low) * sd,
             ends,
-            (inner == 0).astype(dtype),
-            1 - inner / weight - 2 / size,
+            edges,
+            piled,
+            gap,
             table,
-            bottom + rise * np.arange(-2, _LEVELS - 2, dtype=dtype),
-            spread(level_of(ends), jnp.eye(2, dtype=dtype), _LEVELS),
-            counts,
-            sums,
-            squares,
-            kernel.reshape(len(table), -1),
-            strays.ravel(),
+            moments.T,
+            jnp.asarray(study.lattice.bin_of),
         )
 
+    def blur(self) -> Array:
+        """A matrix that shares each level between its neighbours, enough to hide a discrete Y."""
+        step = jnp.where(self.binary, 1, self.edges[1] - self.edges[0]) / LEVELS
+        width = jnp.clip(0.6 * self.gap / step, 0.1, LEVELS)
+        levels = np.arange(LEVELS, dtype=step.dtype)
+        shares = jax.nn.softmax(-(((levels[:, None] - levels) / width) ** 2) / 2)
+        return jax.scipy.linalg.block_diag(1, shares, 1)
 
-def _table(position: Array, level: Array, member: Array, bins: int) -> Array:
-    """Each row's `member`ship of the groups, spread over bins of W and levels of Y."""
-    (first, along), (lowest, across) = taps(position, bins), taps(level, _LEVELS)
-    shape, across = (bins + 4, _LEVELS + 4, member.shape[1]), across[:, :, None] * member[:, None]
-    # XLA adds several contiguous stencils much faster than one rectangle.
-    table, across = jnp.zeros((shape[0] * shape[1], shape[2]), along.dtype), computed_once(across)
-    for tap, share in enumerate(computed_once(along).T):
-        corner = (first + tap) * shape[1] + lowest
-        table = add_stencils(table, corner[:, None], across * share[:, None, None])
-    return fold_ends(fold_ends(table.reshape(shape).T).swapaxes(1, 2)).reshape(-1, _LEVELS)
+    @property
+    def columns(self) -> Array:
+        """The Y that each column of the table stands for."""
+        low, high = self.edges
+        levels = low + (high - low) / LEVELS * (np.arange(LEVELS, dtype=low.dtype) + 0.5)
+        ends = jnp.clip(self.ends, -2 * _REACH, 2 * _REACH)
+        return jnp.concatenate([ends[:1], levels, ends[1:]])
 
-
-def _extremes(sample: Rows) -> tuple[Array, Array, Array]:
-    """The largest weight, and the lowest and highest Y."""
-
-    def visit(rows: Chunk) -> Array:
-        columns = jnp.stack([rows.weights, -column_y(rows), column_y(rows)])
-        return jnp.max(jnp.where(rows.present, columns, -jnp.inf), 1)
-
-    heaviest, low, high = sample.fold(visit, jnp.maximum, jnp.full(3, -jnp.inf, sample.dtype))
-    return jax.lax.stop_gradient(heaviest), -low, high
+    @property
+    def binary(self) -> Array:
+        return self.edges[1] <= self.edges[0]

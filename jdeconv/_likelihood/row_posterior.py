@@ -1,13 +1,13 @@
 """The distribution of one row's X given its W.
 
-    p(x | w) = f(x) f_U(w − x) / ∫ f(x) f_U(w − x) dx
+    p(x | w) = f(x) p(w | x) / ∫ f(x) p(w | x) dx
 
-The line is cut at the edges of the prior's pieces and at multiples of the error's sd around w.
+The line is cut at the edges of the prior's pieces and at multiples of the likelihood's width.
 Both factors are smooth between the cuts, whichever is the narrower, so Gauss's rule is accurate.
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,15 @@ from jax import Array
 from jdeconv._base.numerics import computed_once, gauss_legendre, is_double, lookup
 from jdeconv._base.pytree import Pytree
 from jdeconv._laws.noise import Noise
+from jdeconv._laws.observation import Location
 from jdeconv._likelihood.cubics import between
+from jdeconv._likelihood.histogram import Units
 from jdeconv._likelihood.log_density import Pieces, invert_pieces
 
 # 0 is the Laplace law's kink, 1 the exponential's jump and √3 the uniform's.
 _CUTS = np.array([0.5, 1, math.sqrt(3), 2.6, 3.7, 5.2, 8, 14, 40, 200])
 _CUTS = np.concatenate([-_CUTS[::-1], [0], _CUTS])
-#: The sd that stands for 0, in units of the axis.
+#: The sd that stands for 0, in units of the fit.
 EXACT = 1e-9
 
 
@@ -36,16 +38,20 @@ class Stretches(NamedTuple):
 
 
 class Row(Pytree):
-    """One row's posterior, on the fit's axis, measured from an `origin`.
+    """One row's posterior, in the fit's units, measured from an `origin`.
 
     A precise row has its origin at w, where rounding cannot blur an error far narrower than w.
     """
 
     prior: Pieces
-    #: The error's law, which gives only its shape, and its sd on the axis.
-    noise: Noise
-    sd: Array
-    w: Array
+    units: Units
+    #: The row's law and its w, and the centre and width of its likelihood in the fit's units.
+    law: Any
+    observed: Array
+    centre: Array
+    width: Array
+    #: Whether the likelihood is so narrow that rounding x would blur it.
+    sharp: Array
     origin: Array
     vague: Array
     #: Those that start at the prior's edges, whose pieces all rows share, and at the row's cuts.
@@ -54,26 +60,47 @@ class Row(Pytree):
     ranks: Array
 
     @classmethod
-    def of(cls, prior: Pieces, w: Array, noise: Noise, step: Array) -> Self:
-        vague = noise.sd == jnp.inf
-        noise, w = noise.replace(sd=jnp.where(vague, step, noise.sd)), jnp.where(vague, 0, w)
-        sd, middle = jnp.maximum(noise.sd / step, EXACT), prior.inside(w - noise.mean / step)
-        origin = jax.lax.stop_gradient(jnp.where(jnp.abs(middle) > 8 * sd, middle, 0))
-        own = (middle - origin) + sd * _CUTS.astype(w.dtype)
+    def of(
+        cls, prior: Pieces, units: Units, law: Any, w: Array, at: Location, vague: Array
+    ) -> Self:
+        """`units` are relative to the offset of w."""
+        centre, width = units.place(at.centre), jnp.maximum(at.width / units.unit, EXACT)
+        middle = prior.inside(centre)
+        origin = jax.lax.stop_gradient(jnp.where(jnp.abs(middle) > 8 * width, middle, 0))
+        own = (middle - origin) + width * _CUTS.astype(w.dtype)
         support = prior.low - origin, prior.high - origin
-        stretches, ranks = _cut(prior.log.edges - origin, computed_once(own), support)
-        return cls(prior, noise, sd, w - origin, origin, vague, stretches, ranks)
+        cuts = _cut(prior.log.edges - origin, computed_once(own), support)
+        grain = jnp.finfo(w.dtype).eps * (jnp.abs(at.centre) + jnp.abs(units.home))
+        sharp = (at.width <= 100 * grain) & (at.side == 0)
+        return cls(prior, units, law, w, centre - origin, width, sharp, origin, vague, *cuts)
 
     def logs(self, piece: Array, start: Array, end: Array) -> tuple[Array, Array, Array]:
-        """Gauss's points and weights from `start` to `end`, and the log of f f_U at them."""
+        """Gauss's points and weights from `start` to `end`, and the log of f p(w | x) at them."""
         u, weights = gauss_legendre(5 if is_double(start.dtype) else 3, start.dtype)
         x = start + (end - start) * u[:, None]
-        error = between(self.w - x, -1e8 * self.sd, 1e8 * self.sd) / self.sd
-        likelihood = self.noise.standard_logpdf(error) - jnp.log(self.sd)
+        error = between(self.centre - x, -1e8 * self.width, 1e8 * self.width) / self.width
+        log_width, law = jnp.log(self.width * self.units.unit), self.law
+        if isinstance(law, Noise):
+            bias = law.replace(sd=jnp.ones_like(log_width)).mean
+            log = law.standard_logpdf(error + bias) - log_width
+        else:
+            log = law.log_prob(self.observed, self._value(x, end > start))
+            peak = law.log_prob(self.observed, self._value(self.centre, self.sharp))
+            peak = -log_width - math.log(2 * math.pi) / 2 if law.additive else peak
+            log = jnp.where(self.sharp, peak - error**2 / 2, log)
         # If no x can give this w, the least impossible one takes all the mass.
-        likelihood = jnp.where(likelihood == -jnp.inf, -1e6 * (1 + jnp.abs(error)), likelihood)
-        log = self.prior.log.on(piece, self.origin + x) + jnp.where(self.vague, 0, likelihood)
+        log = jnp.where(log > -jnp.inf, log, -1e6 * (1 + jnp.abs(error)))
+        log = self.prior.log.on(piece, self.origin + x) + jnp.where(self.vague, 0, log)
         return x, (end - start) * weights[:, None], log
+
+    @property
+    def exact(self) -> Array:
+        return self.sharp & (self.width <= EXACT)
+
+    def _value(self, x: Array, wanted: Array) -> Array:
+        """x as the law takes it, or where it is not `wanted`, a point that is safe for any law."""
+        safe = jax.lax.stop_gradient(self.prior.edges[len(self.prior.edges) // 2])
+        return jnp.where(wanted, self.origin + x, safe) * self.units.unit + self.units.home
 
     def masses(self) -> tuple[list[Array], list[Array], Array]:
         """Points and masses, in units of exp(peak), for both kinds of stretch, and that peak."""
@@ -84,7 +111,12 @@ class Row(Pytree):
 
     def log_likelihood(self) -> Array:
         _, masses, peak = self.masses()
-        return peak + jnp.log(masses[0].sum() + masses[1].sum())
+        log = peak + jnp.log(masses[0].sum() + masses[1].sum())
+        if any(self.law.hides):
+            x, masses, peak = self.replace(vague=True).masses()
+            at, mass = (jnp.concatenate(parts, 1) for parts in (x, masses))
+            log -= peak + jnp.log(jnp.sum(self.law.selection(self._value(at, mass > 0)) * mass))
+        return jnp.where(self.vague, 0, log)
 
     def moments(self) -> tuple[Array, Array]:
         x, masses, _ = self.masses()

@@ -63,7 +63,9 @@ def check_rows(sample: Rows, partial: bool = False) -> Layout:
         if np.ndim(sd):
             extremes |= {"sd_low": -sd, "sd_high": sd}
         if (possible := rows.noise.possible(rows.w)) is not True:
-            flags["impossible"] = present & ~possible
+            # Events with no exposure are a fault, though such a row would say nothing.
+            counted = (rows.weights != 0) & (True if rows.counts is None else rows.counts != 0)
+            flags["impossible"] = counted & jnp.isfinite(rows.w) & ~possible
         if rows.counts is not None:
             flags["counts"] = ~((rows.counts >= 0) & (rows.counts % 1 == 0))
         if sample.per_row or sample.weights is not None or rows.counts is not None:

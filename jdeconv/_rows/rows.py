@@ -178,7 +178,9 @@ def observed_rows(
     resident = any(map(stays_on_device, (*given.values(), *fields.values())))
     size = count if resident else padded_size(count)
     if offset is None:
-        offset = bulk(w, counts if weights is None else weights, dtype) if noise.additive else 0
+        # A limit that is already rounded would no longer equal the w that is at it.
+        moves = noise.additive and not (noise.limits and _has_rounded_leaves(noise))
+        offset = bulk(w, counts if weights is None else weights, dtype) if moves else 0
     offset, y_offset, top = dtype.type(offset), bulk(y, weights, dtype), largest(weights)
 
     def pack(values: Any, less: Any = 0) -> Any:
@@ -222,6 +224,10 @@ def aligned(w: Any, noise: Any, **others: Any) -> tuple[dict[str, Any], Any, str
     require_one_index(given | fields)
     require_unit(noise._unit, "The noise", unit)
     return {"w": first} | arrays, law.replace(_unit=None), unit
+
+
+def _has_rounded_leaves(noise: Observation) -> bool:
+    return any(isinstance(x, jax.Array) or x.dtype.itemsize < 8 for x in jax.tree.leaves(noise))
 
 
 def _shifted(noise: Observation, offset: Any) -> Observation:

@@ -18,7 +18,7 @@ from jdeconv._fourier.regression import kernel as _kernel
 from jdeconv._fourier.regression import minimum_contrast as _series
 from jdeconv._fourier.weighted import estimator as _weighted
 from jdeconv._laws.multivariate import MultivariateNormal
-from jdeconv._likelihood.density import DETAIL, density
+from jdeconv._likelihood.density import density
 from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.regression import LikelihoodCurve, regression
 
@@ -74,8 +74,6 @@ def classical(smoothing: str, curve: bool = False) -> Callable[[F], F]:
             if role.value is Role.REFUSE:
                 raise RefusedError
             shared = {name: options[name] for name in options.keys() & _SHARED}
-            if cells := options.get("cells"):
-                shared["cells"] = max(cells, min(DETAIL * cells, 2**14))
             likelihood, kind = cast(Any, (regression, _Curve) if curve else (density, _Density))
             with role(Role.FIT):
                 found = likelihood(*columns, **shared)

@@ -1,23 +1,14 @@
 """The likelihood estimator of a density."""
 
-import functools
-
 import hypothesis
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from scipy import optimize, stats
+from scipy import stats
 
 import jdeconv as jd
-from jdeconv._likelihood.counts import Counts
-from jdeconv._likelihood.density import binned
-from jdeconv._likelihood.models import fit_pair
-from jdeconv._rows.layout import check_rows
-from jdeconv._rows.rows import make_rows
-from jdeconv._summary.grid import Resolution
-from jdeconv._summary.summary import build_summary
 from tests.formulas import Exponential, bimodal, gap
 
 W, NOISE, X = bimodal(1000), jd.noise.Normal(sd=0.5), np.linspace(-6, 6, 241)
@@ -25,11 +16,7 @@ TRUTH = (stats.norm.pdf(X, -1.5, 0.8) + stats.norm.pdf(X, 2, 0.8)) / 2
 Z = np.random.default_rng(1).normal(size=(3, 1000))
 
 
-def summary_of(w, noise):
-    sample = make_rows(w, noise)
-    return build_summary(sample, check_rows(sample), Resolution(1024, 1, 8, 1))
-
-
+EXACT = jd.noise.Normal(sd=0.0)
 COMB = 3 * (np.arange(1000) % 14) + 0.55 * Z[0]
 
 
@@ -61,24 +48,6 @@ def test_logpdf_leads_back_from_far_away(fit):
     value, slope = jax.vmap(jax.value_and_grad(fit.logpdf))(x)
     assert np.isfinite(value).all()
     assert (slope * x < 0).all()
-
-
-def test_the_binned_likelihood_has_the_mode_of_the_exact_one():
-    w = Z[0] + 0.5 * Z[1]
-    mesh, bins, _ = binned(summary_of(w, NOISE), (None, None), 128)
-    centre, spread = float(mesh.axis.value(mesh.centre)), float(mesh.spread * mesh.axis.step)
-
-    def objective(p):
-        prior = ((p[0] - centre) / spread) ** 2 + (np.log(p[1] / spread) + 0.15) ** 2
-        return prior / 2 - stats.norm.logpdf(w, p[0], np.hypot(p[1], 0.5)).sum()
-
-    mean, sd = optimize.minimize(objective, [0, 1], method="Nelder-Mead", tol=1e-9).x
-    counts = functools.partial(Counts, bins.counts.T, bins.kernel[0], bins.strays.T)
-    one_normal = jax.jit(lambda prior: fit_pair(counts, mesh, prior).masses)
-    normal = one_normal(np.array([[-0.15, 0, 0, 0], [1, 0.01, 0.01, 0.01]])) / (
-        mesh.widths * mesh.axis.step
-    )
-    assert gap(normal, stats.norm.pdf(mesh.axis.value(mesh.nodes), mean, sd)) < 2e-3
 
 
 @hypothesis.given(st.floats(-6, 6), st.sampled_from([-1, 1]), st.floats(-1e3, 1e3), st.integers(0))
@@ -115,13 +84,20 @@ def test_one_sd_a_row(fit):
 def test_takes_any_error_law(law):
     noise = law(sd=0.7)
     w = bimodal(1000, sd=0) + np.asarray(noise.sample(jax.random.key(0), 1000))
-    assert gap(jd.density(w, noise).pdf(X), TRUTH) < 0.2
+    found, exact, blurred = (
+        jd.density(rows, law).pdf(X)
+        for rows, law in ((w, noise), (bimodal(1000, sd=0), EXACT), (w - noise.mean, EXACT))
+    )
+    assert gap(found, exact) < 0.07 and gap(blurred, exact) > 0.18
 
 
 def test_takes_a_law_from_replicates():
     matrix = bimodal(1000, sd=0)[:, None] + 0.8 * Z.T
     matrix[::2, 1:] = np.nan
-    assert gap(jd.density(*jd.noise.from_replicates(matrix)).pdf(X), TRUTH) < 0.2
+    w, noise = jd.noise.from_replicates(matrix)
+    known = jd.density(w, jd.noise.Normal(sd=np.resize([0.8, 0.8 / 3**0.5], 1000))).pdf(X)
+    assert gap(jd.density(w, noise).pdf(X), known) < 0.03
+    assert gap(jd.density(w, EXACT).pdf(X), known) > 0.15
 
 
 def test_support_bounds_x_but_not_w():
@@ -147,8 +123,10 @@ def test_an_outlier_keeps_its_mass_and_leaves_the_bulk_alone():
 def test_many_distant_clusters_get_a_finer_mesh():
     w = Z[0] + 0.5 * Z[1] + 1000 * (np.arange(1000) % 5)
     clusters = jd.density(w, NOISE)
-    for centre in range(0, 5000, 1000):
-        assert gap(clusters.pdf(X + centre), stats.norm.pdf(X) / 5) < 0.3
+    for k in range(5):
+        alone = jd.density(w[k::5] - 1000 * k, NOISE)
+        assert gap(5 * clusters.cdf(X + 1000 * k) - k, alone.cdf(X)) < 0.02
+        assert gap(5 * clusters.pdf(X + 1000 * k), alone.pdf(X)) < 0.1
     with pytest.raises(ValueError, match="mesh=512"):
         jd.density(w, NOISE, mesh=128)
 
@@ -167,6 +145,65 @@ def test_rounding_that_the_error_cannot_hide_leaves_no_spikes(sd):
     assert gap(fit.pdf(X), stats.norm.pdf(X, Z[0].mean(), Z[0].std())) < 0.06
     moved = jd.density(1e3 * w + 7, jd.noise.Normal(sd=1e3 * sd))
     assert gap(1e3 * moved.pdf(1e3 * X + 7), fit.pdf(X)) < 1e-3
+
+
+def heaped(share, step):
+    w = 8 * (Z[0] + 0.1 * Z[1])
+    return (
+        np.where(Z[2] < stats.norm.ppf(share), np.round(w / 5) * 5, np.round(w / step) * step) / 8
+    )
+
+
+@pytest.mark.parametrize(
+    "w",
+    [
+        heaped(0.3, 0.5),
+        heaped(0.6, 1e-9),
+        2 * np.log(np.round(np.exp(2 + (Z[0] + 0.1 * Z[1]) / 2))) - 4,
+    ],
+    ids=["heaps among rounded values", "heaps among exact values", "logs of whole numbers"],
+)
+def test_heaps_and_uneven_rounding_leave_no_spikes_in_any_order(w):
+    noise = jd.noise.Normal(sd=0.1)
+    found = jd.density(w, noise).pdf(X)
+    assert gap(found, jd.density(Z[0] + 0.1 * Z[1], noise).pdf(X)) < 0.04
+    assert gap(jd.density(np.sort(w), noise).pdf(X), found) < 1e-4
+
+
+def test_a_summary_of_rounded_rows_gives_their_fit():
+    w, noise = np.round(Z[0] + 0.1 * Z[1]), jd.noise.Normal(sd=0.1)
+    found = jd.density(jd.summarize(w, noise, bounds=(-9, 9))).pdf(X)
+    assert gap(found, jd.density(w, noise).pdf(X)) < 1e-3
+    assert gap(found, stats.norm.pdf(X, Z[0].mean(), Z[0].std())) < 0.04
+
+
+def test_precise_zeros_beside_noisy_rows():
+    noisy = np.arange(1000) % 2
+    noise = jd.noise.Normal(sd=np.where(noisy, 0.3, 1e-4))
+    found = jd.density(noisy * (Z[0] + 0.3 * Z[1]), noise, weights=np.ones(1000), mesh=128)
+    assert found.var() == pytest.approx(np.var(noisy * Z[0]), rel=0.08)
+    assert found.cdf(0.01) - found.cdf(-0.01) > 0.5
+
+
+def test_a_table_of_counts_gives_the_fit_of_its_rows():
+    w = np.round(W, 1)
+    values, counts = np.unique(w, return_counts=True)
+    table = jd.density(np.r_[values, np.nan], NOISE, counts=np.r_[counts, 0])
+    assert gap(table.pdf(X), jd.density(w, NOISE).pdf(X)) < 1e-4
+    with pytest.raises(ValueError, match="counts has 1 values"):
+        jd.density(values, NOISE, counts=np.r_[0.5, counts[1:]])
+
+
+def test_a_traced_call_gives_the_plain_fit_of_skewed_and_heavy_tailed_rows(optimise):
+    optimise()
+    traced = jax.jit(lambda w, sd: jd.density(w, jd.noise.Normal(sd=sd)))
+    for law in (stats.lognorm(1.5), stats.cauchy(), stats.pareto(1), stats.gamma(0.5)):
+        x, at = law.rvs(100_000, random_state=0), law.ppf(np.linspace(0.2, 0.99, 30))
+        for sd in (0.0, 0.05):
+            w = x + sd * np.random.default_rng(0).normal(size=len(x))
+            found = traced(w, sd)
+            assert gap(found.pdf(at), jd.density(w, jd.noise.Normal(sd=sd)).pdf(at)) < 1e-4
+            assert gap(found.cdf(at), law.cdf(at)) < 0.01
 
 
 def test_a_failure_in_a_batch_stays_alone(fit):

@@ -59,7 +59,7 @@ def test_arguments_broadcast_against_rows(fit):
     assert fit.log_likelihood(0.3, jd.noise.Normal(sd=[0.3])).shape == ()
     with pytest.raises(ValueError, match="each of the 5 rows"):
         posterior.cdf([0, 1])
-    with pytest.raises(ValueError, match="probability"):
+    with pytest.raises(ValueError, match="level must be a probability"):
         posterior.interval(95)
     with pytest.raises(ValueError, match="1 missing"):
         fit.posterior([0, np.nan], jd.noise.Normal(sd=[1, 1]))

@@ -8,11 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 import jdeconv as jd
-from jdeconv._likelihood.counts import Counts, Problem, solve
-from jdeconv._likelihood.models import LogSpline
 from tests.formulas import assert_derivatives, gap
 
 NOISE, AT = jd.noise.Normal(sd=0.5), np.linspace(-1.5, 1.5, 31)
@@ -33,22 +31,6 @@ def test_recovers_a_curve_that_the_error_has_flattened(fit):
     assert distance(fit, np.sin(2 * AT)) < 0.12
     assert fit.slope(0.0) == pytest.approx(2, abs=0.3)
     assert np.abs(fit.predict(np.array([-np.inf, -1e9, -6, 6, 50]))).max() < 2
-
-
-def test_the_solver_finds_the_penalised_poisson_mode():
-    rng = np.random.default_rng(0)
-    kernel, design = rng.uniform(0, 5, (9, 7)), rng.normal(size=(7, 3))
-    observed = rng.poisson(20, 9).astype(float)
-
-    def objective(a):
-        mean = kernel @ np.exp(design @ a) + 0.1
-        return np.sum(mean - observed * np.log(mean)) + np.sum((1 + 2 * a) ** 2) / 2
-
-    counts = Counts(observed[:, None], kernel, np.full((9, 1), 0.1), LogSpline(np.ones(7)))
-    problem = Problem(counts, np.zeros((1, 7)), design[None], np.ones(3), 2 * np.eye(3))
-    found, converged = jax.jit(solve)(problem)
-    assert converged
-    np.testing.assert_allclose(found, optimize.minimize(objective, np.zeros(3)).x, atol=1e-4)
 
 
 @hypothesis.settings(max_examples=8)
@@ -96,16 +78,35 @@ def test_weights_and_one_sd_a_row(fit):
 
 
 @pytest.mark.parametrize(
-    ("truth", "gross"), [(np.sin, True), (lambda x: 3 * np.exp(-((x - 50) ** 2) / 3), False)]
+    ("truth", "coarse_fails"),
+    [
+        (np.sin, False),
+        (lambda x: 3 * np.exp(-((x - 50) ** 2) / 3), False),
+        (lambda x: np.sin(2 * x), True),
+    ],
 )
-def test_many_waves_or_a_spike_get_a_finer_mesh(truth, gross):
+def test_many_waves_or_a_spike_are_followed(truth, coarse_fails):
     rng, noise = np.random.default_rng(5), jd.noise.Normal(sd=0.2)
     x, points = rng.uniform(0, 100, 1000), np.linspace(3, 97, 500)
     w, y = x + 0.2 * rng.normal(size=1000), truth(x) + 0.3 * rng.normal(size=1000)
     error = jd.regression(w, y, noise).predict(points) - truth(points)
     assert error.std() < 0.25 * truth(points).std()
-    with pytest.raises(ValueError, match="mesh=512") if gross else contextlib.nullcontext():
+    with pytest.raises(ValueError, match="mesh=512") if coarse_fails else contextlib.nullcontext():
         jd.regression(w, y, noise, mesh=128)
+
+
+def test_a_traced_call_follows_the_tail_of_a_skewed_x_as_a_plain_one_does(optimise):
+    optimise()
+    z, u, e = np.random.default_rng(3).normal(size=(3, 100_000))
+    x, noise, at = np.exp(z), jd.noise.Normal(sd=0.2), np.linspace(0.5, 7, 14)
+
+    def curve(w, y):
+        return jd.regression(w, y, noise).predict(at)
+
+    rows = x + 0.2 * u, np.sin(2 * x) + 0.3 * e
+    assert gap(jax.jit(curve)(*rows), curve(*rows)) < 1e-4
+    np.testing.assert_allclose(curve(*rows), np.sin(2 * at), atol=0.05)
+    np.testing.assert_allclose(curve(*rows)[:5], np.sin(2 * at[:5]), atol=0.015)
 
 
 def test_constant_and_missing_y():
@@ -114,6 +115,7 @@ def test_constant_and_missing_y():
         jd.regression(W, np.r_[np.nan, Y[1:]], NOISE)
 
 
+@pytest.mark.slow
 def test_derivatives_of_the_curve_and_its_density(x64):
     def statistic(t):
         w, y = W[:200] + 0.3 * t * E[200:400], Y[:200] + 0.3 * t * U[200:400]

@@ -1,0 +1,142 @@
+"""From rows to evidence: the steps that every likelihood fit starts with, and their sizes."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jdeconv._base.compilation import compiled
+from jdeconv._base.numerics import matmul
+from jdeconv._base.status import Check, Result, Status
+from jdeconv._laws.families import Exact
+from jdeconv._laws.noise import Noise
+from jdeconv._likelihood.evidence import Evidence
+from jdeconv._likelihood.histogram import Histogram
+from jdeconv._likelihood.lattice import Bins, Lattice
+from jdeconv._likelihood.locating import located
+from jdeconv._likelihood.mesh import COARSE, FINE, Mesh
+from jdeconv._likelihood.pools import Pools
+from jdeconv._likelihood.support import Support
+from jdeconv._rows.layout import Layout, check_rows
+from jdeconv._rows.rows import Rows
+from jdeconv._summary.grid import checked_cells
+from jdeconv._summary.plan import Plan, planned
+from jdeconv._summary.summary import Summary
+
+R = TypeVar("R", bound=Result)
+
+_CELLS_A_NODE, _MOST_CELLS = 16, 2**15
+
+
+class Study(Result):
+    """All that a likelihood fit needs to know about the rows."""
+
+    layout: Layout
+    lattice: Lattice
+    evidence: Evidence
+    support: Support
+    #: The effective number of rows in a unit of weight.
+    rows_a_weight: Array
+
+    @property
+    def mesh(self) -> Mesh:
+        return self.lattice.mesh
+
+
+def fit(
+    estimate: Callable[..., R], data: Rows | Summary, support: Support, cells: Any, mesh: Any
+) -> R:
+    """`estimate(study, data)`. Where values are known, sizes that fall short are raised."""
+    if mesh not in (None, COARSE, FINE):
+        raise ValueError(f"mesh must be {COARSE}, the limit of {FINE}, or None, but got {mesh!r}.")
+    cells = min(checked_cells(cells, 1), _MOST_CELLS) if cells else 0
+
+    def sized(cells: int, mesh: int) -> Plan:
+        return Plan(max(cells, _CELLS_A_NODE * mesh), mesh=mesh)
+
+    def finer(plan: Plan, status: Status, *_: float) -> Plan | None:
+        if status == Status.GRID_TOO_COARSE and plan.cells < _MOST_CELLS:
+            return sized(min(4 * plan.cells, _MOST_CELLS), plan.mesh)
+        if status == Status.MESH_TOO_COARSE and not mesh:
+            return sized(plan.cells, FINE)
+        return None
+
+    def attempt(plan: Plan, data: Rows | Summary, support: Support) -> Any:
+        first_pass = _from_rows if isinstance(data, Rows) else _from_summary
+        changed, layout, histogram, blur = first_pass(data, plan.cells)
+        if layout.check.ends_the_call:
+            return Result(layout.check)
+        rows: Any = data if changed is None else changed
+        # Rows that share one error law are all in the histogram, whose shape is always the same.
+        source = rows if rows.per_row else rows.noise
+        return estimate(_study(source, layout, histogram, blur, support, plan.mesh), rows)
+
+    return planned(attempt, sized(cells, mesh or COARSE), finer, data, support)
+
+
+@jax.jit(static_argnames="cells")
+def _from_rows(rows: Rows, cells: int) -> tuple[Rows | None, Layout, Histogram, float]:
+    """The rows if they had to be `located`, their check and range, and their histogram."""
+    layout, law = check_rows(rows), rows.noise
+    if isinstance(law, Noise) and law.columns().keys() <= {"sd"}:
+        return None, layout, Histogram.of(rows, layout, cells), 0.0
+    rows = located(rows)
+    centres = check_rows(rows.replace(w=rows.noise.centre, noise=Exact()))
+    lost = centres.check.status == Status.W_NOT_FINITE
+    check = layout.check.require(~lost, Status.IMPOSSIBLE, centres.check.record[1])
+    layout = centres.replace(check=check.then(centres.check))
+    return rows, layout, Histogram.of(rows, layout, cells), 0.0
+
+
+@jax.jit(static_argnames="cells")
+def _from_summary(summary: Summary, cells: int) -> tuple[Rows, Layout, Histogram, Array]:
+    """The same for a summary's entries as rows with counts, and the sd of the blur in them."""
+    axis, noise, (size, levels) = summary.grid.axis, summary.noise, summary.comb.shape
+    w = axis.unfold(summary.grid.z)[:, None] * axis.step + axis.home + noise.mean
+    noise = noise.replace(sd=jnp.tile(noise.sd, size) if levels > 1 else noise.sd[0])
+    counts = summary.comb.ravel() * (summary.effective_size / summary.comb.sum())
+    w, zero = jnp.broadcast_to(w, (size, levels)).ravel(), 0 * axis.offset
+    rows = Rows(w, noise, None, None, jnp.int32(len(w)), axis.offset, zero, zero, counts)
+    layout = check_rows(rows).replace(check=summary.check)
+    histogram = Histogram.of(rows, layout, cells).replace(tied=jnp.asarray(True))
+    return rows, layout, histogram, axis.step * (summary.grid.resolution.order / 12) ** 0.5
+
+
+@compiled("cells")
+def _study(
+    rows: Any, layout: Layout, histogram: Histogram, blur: Array, support: Support, cells: int
+) -> Study:
+    units, weighed = histogram.units, layout
+    if isinstance(rows, Noise):
+        w, zero = histogram.x * units.unit + units.home + rows.mean, 0 * units.offset
+        rows = Rows(w, rows, histogram.sharpened, None, len(w), zero, zero, zero)
+        weighed = layout.replace(heaviest=histogram.size / histogram.total)
+    law, rows_a_weight = rows.noise, histogram.size / histogram.total
+    check = support.checked(layout.check, histogram)
+    if not law.additive:
+        support = support.within(law.law.support, law.ends)
+    limits = support.limits(units) if any(support.bounded) or not law.additive else None
+    mesh = Mesh.over(histogram, law, limits, cells)
+    lattice = (
+        Bins.of(mesh, law, layout) if isinstance(law, Noise) else Pools(mesh, not law.law.averages)
+    )
+    evidence = lattice.evidence(rows, weighed, rows_a_weight)
+    check = _resolved(check, *jax.lax.stop_gradient((histogram, mesh)), blur / units.unit)
+    return Study(check, layout, lattice, evidence, support, rows_a_weight)
+
+
+def _resolved(check: Check, histogram: Histogram, mesh: Mesh, blur: Array) -> Check:
+    """Fail unless the histogram, and the precision, can tell neighbouring nodes apart."""
+    steps, cells = jnp.diff(mesh.nodes), jnp.diff(mesh.position(histogram.x))
+    finest = len(histogram.x) >= _MOST_CELLS
+    blurred = matmul(histogram.counts[1:], (cells > 0.7).astype(cells.dtype)) / histogram.size
+    check = check.require(
+        ((blurred < 0.01) | finest) & (2 * blur < steps.min()), Status.GRID_TOO_COARSE
+    )
+    worst = jnp.argmin(steps / jnp.abs(mesh.nodes[1:]))
+    far, step = mesh.nodes[1:][worst], steps[worst]
+    enough = step > 4 * jnp.finfo(step.dtype).eps * jnp.abs(far)
+    figures = mesh.units.value(far), step * mesh.units.unit
+    return check.require(enough, Status.OFFSET_TOO_LARGE, *figures)
