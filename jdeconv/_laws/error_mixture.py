@@ -61,11 +61,12 @@ def components(symmetric: bool) -> Components:
     means, centred = 2 * np.sinh(y), spacing == 0
     sds = np.r_[_SCALES, (2 * np.cosh(y) * spacing)[~centred]]
     smooth = np.where(centred, (1 + np.log2(sds) ** 2) ** -2, spacing * sds / (1 + means**2) ** 2)
-    # A model costs 3 to leave the normal, and about 1 for each free weight that the data can see.
+    # A model costs about 1 for each free weight that the data can see, and a little more to leave
+    # the normal. Differences hide much of a law's shape, so there it takes less to leave.
     models = [(centred & (sds == 1), 0.0), (centred * smooth, 4.0)]
     for finest, _ in rows:
         used = (spacing >= finest) | (centred & (symmetric | (sds >= 2 * finest)))
-        models.append((used * smooth, 3 + (0.4 if symmetric else 0.8) / finest))
+        models.append((used * smooth, 1 + 0.4 / finest if symmetric else 3 + 0.8 / finest))
     if symmetric:
         # From one peak, EM cannot find that three peaks in the differences come from two.
         models.append((smooth * (np.exp(-8 * (means - 1) ** 2) + 1e-3), models[-1][1]))
