@@ -23,14 +23,8 @@ def run(blocks, path, optimise):
         exec(compile(block, path.name, "exec"), names)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        page if page.stem == "README" else pytest.param(page, marks=pytest.mark.slow)
-        for page in PAGES
-    ],
-    ids=lambda page: page.name,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs(page, tmp_path, monkeypatch, optimise):
     monkeypatch.chdir(tmp_path)
     run(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL), page, optimise)

@@ -299,7 +299,7 @@ def beyond_a_limit(name):
 COSTLY = {
     "heavy_tails": (),
     "thirty_million_rows": ("kde",),
-    "two_laws_through_one_jitted_function": ("kde", "density"),
+    "two_laws_through_one_jitted_function": ("kde",),
 }
 
 

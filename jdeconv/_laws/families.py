@@ -10,7 +10,8 @@ from jax import Array
 from jax.scipy import special, stats
 
 from jdeconv._base.numerics import is_double
-from jdeconv._base.status import Check, is_traced
+from jdeconv._base.status import Check
+from jdeconv._base.tracing import is_traced
 from jdeconv._laws.noise import Noise
 
 

@@ -11,7 +11,8 @@ from jax import Array
 from jdeconv._base.containers import whole
 from jdeconv._base.metadata import require_one_index
 from jdeconv._base.pytree import static
-from jdeconv._base.status import Result, is_traced
+from jdeconv._base.status import Result
+from jdeconv._base.tracing import is_traced
 from jdeconv._workflow import ends
 from jdeconv._workflow.refits import Study, per_row
 from jdeconv._workflow.resampling import Clusters, handfuls, quarters
