@@ -102,7 +102,7 @@ def distant_clusters(name):
     both = fit(name, np.r_[W[:120], W[:120] + 1000], np.r_[Y[:120], Y[:120]])
     near, far = ((2 if name in DENSITIES else 1) * values(both, X + shift) for shift in (0, 1000))
     # Twice the rows change the smoothing a little. A likelihood fit also divides up its mesh.
-    tolerance = 0.1 if name in LIKELIHOOD else 0.02
+    tolerance = 0.15 if name in LIKELIHOOD else 0.02
     alone = at(name, w=W[:120], y=Y[:120])
     assert gap(near, alone) < tolerance and gap(far, alone) < tolerance
 

@@ -134,73 +134,78 @@ def truth_of(family: str, rng: Rng) -> Truth:
     return Truth.standardised(x, pdf, rng.choice([-1, 1]))
 
 
-def _measured(rng: Rng, x: np.ndarray) -> tuple[np.ndarray, Any]:
-    sd, normal = between(rng, 0.05, 1) ** 0.5, rng.random() < 0.6
-    u = rng.normal(size=len(x)) if normal else rng.laplace(0, 0.5**0.5, len(x))
-    return x + sd * u, (jd.noise.Normal if normal else jd.noise.Laplace)(sd=sd)
+def _law(rng: Rng) -> Any:
+    family = jd.noise.Normal if rng.random() < 0.6 else jd.noise.Laplace
+    return family(sd=between(rng, 0.05, 1) ** 0.5)
 
 
-def density_problem(family: str, seed: Any) -> tuple[np.ndarray, Any, Truth]:
-    """w, its law, and the truth where it is scored. Small samples are the commoner."""
-    rng = np.random.default_rng([2032, zlib.crc32(family.encode()), *np.ravel(seed)])
+def _measured(rng: Rng, x: np.ndarray, noise: Any) -> np.ndarray:
+    normal = isinstance(noise, jd.noise.Normal)
+    return x + noise.sd * (rng.normal(size=len(x)) if normal else rng.laplace(0, 0.5**0.5, len(x)))
+
+
+def density_design(family: str, seed: int, samples: int) -> tuple[list[np.ndarray], Any, Truth]:
+    """Samples of w, their law, and the truth where it is scored. Small n is the commoner."""
+    rng = np.random.default_rng([2032, zlib.crc32(family.encode()), seed])
     truth, n = truth_of(family, rng), round(30 * (1e5 / 30) ** rng.beta(1.2, 1.8))
-    return *_measured(rng, truth.quantile(rng.random(n))), truth.scored()
+    noise = _law(rng)
+    rows = [_measured(rng, truth.quantile(rng.random(n)), noise) for _ in range(samples)]
+    return rows, noise, truth.scored()
 
 
-#: Each gives a function of a standardised x, with a spread near 1.
-TRAINING_CURVES: dict[str, Callable[[Rng], Any]] = {
-    "line": lambda rng: lambda x: x,
-    "steep line": lambda rng: lambda x: 2 * x,
-    "parabola": lambda rng: functools.partial(np.polyval, [rng.uniform(0.1, 0.6), rng.normal(), 0]),
-    "wave": lambda rng: lambda x, a=between(rng, 0.8, 4), b=rng.normal(): 1.3 * np.sin(a * x + b),
-    "bump": lambda rng: (
-        lambda x, a=between(rng, 0.3, 1), b=rng.normal(0, 0.5): 6 * stats.norm.pdf((x - b) / a)
-    ),
-    "sigmoid": lambda rng: (
-        lambda x, a=between(rng, 0.7, 6), b=rng.normal(0, 0.5): 1.3 * np.tanh(a * (x - b))
-    ),
+#: Functions of a standardised x, a uniform number a that sets the detail, and a normal place b.
+TRAINING_CURVES: dict[str, Callable[..., Any]] = {
+    "line": lambda x, a, b: x,
+    "steep line": lambda x, a, b: 2 * x,
+    "parabola": lambda x, a, b: (0.1 + a / 2) * x**2 + 2 * b * x,
+    "wave": lambda x, a, b: 1.3 * np.sin(0.8 * 5**a * x + 2 * b),
+    "bump": lambda x, a, b: 6 * stats.norm.pdf((x - b) / 0.3**a),
+    "sigmoid": lambda x, a, b: 1.3 * np.tanh(0.7 * 8.5**a * (x - b)),
 }
-UNSEEN_CURVES: dict[str, Callable[[Rng], Any]] = {
-    "sloping wave": lambda rng: lambda x, a=between(rng, 1, 4): 0.7 * x + 0.7 * np.cos(a * x),
-    "step": lambda rng: lambda x, a=rng.normal(0, 0.5): 2.0 * (x > a),
-    "hinge": lambda rng: lambda x, a=rng.normal(0, 0.5): 1.5 * np.maximum(x, a),
-    "growth": lambda rng: lambda x, a=rng.uniform(0.3, 0.8): np.exp(a * np.minimum(x, 3)),
-    "cusp": lambda rng: lambda x, a=rng.normal(0, 0.5): 3 * np.exp(-np.abs(x - a)),
-    "chirp": lambda rng: lambda x, a=between(rng, 0.1, 0.4): 1.3 * np.sin(a * (x + 3) ** 2),
+UNSEEN_CURVES: dict[str, Callable[..., Any]] = {
+    "sloping wave": lambda x, a, b: 0.7 * x + 0.7 * np.cos(4**a * x),
+    "step": lambda x, a, b: 2.0 * (x > b),
+    "hinge": lambda x, a, b: 1.5 * np.maximum(x, b),
+    "growth": lambda x, a, b: np.exp((0.3 + a / 2) * np.minimum(x, 3)),
+    "cusp": lambda x, a, b: 3 * np.exp(-np.abs(x - b)),
+    "chirp": lambda x, a, b: 1.3 * np.sin(0.1 * 4**a * (x + 3) ** 2),
 }
 #: From g and a size for the noise, to E Y and a way to draw Y.
 RESPONSES: dict[str, Callable[..., Any]] = {
     "normal": lambda rng, x, g, s: (g, g + s * rng.normal(size=len(g))),
     "binary": lambda rng, x, g, s: (p := special.expit(g / s / 2 - 0.3), rng.random(len(g)) < p),
     "skewed": lambda rng, x, g, s: (g, g + s * (rng.exponential(size=len(g)) - 1)),
-    "uneven": lambda rng, x, g, s: (g, g + s * np.exp(np.tanh(x / 2)) * rng.normal(size=len(g))),
+    "uneven": lambda rng, x, g, s: (
+        g,
+        g + s * np.exp(np.clip(x, -3, 3) / 2) * rng.normal(size=len(g)),
+    ),
     "heavy": lambda rng, x, g, s: (g, g + 0.6 * s * rng.standard_t(3, len(g))),
     "two peaks": lambda rng, x, g, s: (g, g + s * rng.normal(rng.choice([-1, 1], len(g)), 0.3)),
+    "multiplied": lambda rng, x, g, s: (
+        m := np.logaddexp(0, g),
+        m * rng.gamma(s**-2, s**2, len(g)),
+    ),
     "counts": lambda rng, x, g, s: (m := np.logaddexp(0, g) / s, rng.poisson(m)),
     "mostly 0": lambda rng, x, g, s: (
         m := np.logaddexp(0, g + 1),
         m * (rng.random(len(g)) < 0.3) / 0.3 * rng.lognormal(-0.5, 1, len(g)),
     ),
 }
-_SHARES = np.array([9, 4, 1.5, 1.5, 1, 0.5, 1, 1.5])
+_SHARES = np.array([8, 3, 2, 2, 1, 1, 1.5, 1, 1.5])
 
 
-def curve_problem(family: str, seed: Any) -> tuple[Any, ...]:
-    """w, y, the law of w, points in the central 95% of X, E Y there, and the kind of response."""
-    rng = np.random.default_rng([2033, zlib.crc32(family.encode()), *np.ravel(seed)])
+def curve_design(family: str, seed: int, samples: int) -> tuple[Any, ...]:
+    """Samples of (w, y), the law of w, points in the central 95% of X, E Y there, and Y's kind."""
+    rng = np.random.default_rng([2033, zlib.crc32(family.encode()), seed])
     truth = truth_of(
         rng.choice(["normal", "normal", "gamma", "beta", "Student", "two normals"]), rng
     )
     kind = str(rng.choice(list(RESPONSES), p=_SHARES / _SHARES.sum()))
-    least = 10 if kind == "normal" else 60
-    n, at = (
-        round(least * (3e4 / least) ** rng.beta(1.1, 1.5)),
-        np.linspace(*truth.quantile([0.025, 0.975]), 81),
-    )
-    x, curve = (
-        np.r_[at, truth.quantile(rng.random(n))],
-        (TRAINING_CURVES | UNSEEN_CURVES)[family](rng),
-    )
-    mean, y = RESPONSES[kind](rng, x, curve(x), between(rng, 0.15, 1))
-    w, noise = _measured(rng, x[len(at) :])
-    return w, 1.0 * y[len(at) :], noise, at, mean[: len(at)], kind
+    least, shape = 10 if kind == "normal" else 60, (TRAINING_CURVES | UNSEEN_CURVES)[family]
+    curve = functools.partial(shape, a=rng.random(), b=rng.normal(0, 0.5))
+    n, noise = round(least * (3e4 / least) ** rng.beta(1.1, 1.5)), _law(rng)
+    at, size, rows = np.linspace(*truth.quantile([0.025, 0.975]), 81), between(rng, 0.15, 1), []
+    for _ in range(samples):
+        x = truth.quantile(rng.random(n))
+        rows.append((_measured(rng, x, noise), 1.0 * RESPONSES[kind](rng, x, curve(x), size)[1]))
+    return rows, noise, at, RESPONSES[kind](rng, at, curve(at), size)[0], kind

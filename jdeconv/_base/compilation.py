@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+import numpy as np
 
+from jdeconv._base.containers import CHUNK
 from jdeconv._base.tracing import untransformed
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -15,16 +17,25 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
-def compiled(*static: str) -> Callable[[F], F]:
-    """Jit a function with these static arguments. Only an outermost `jit` may have options."""
+def compiled(*static: str, lightly: bool = False) -> Callable[[F], F]:
+    """Jit a function with these static arguments. Only an outermost `jit` may have options.
+
+    One whose time goes to matrix products compiles a fifth sooner if optimised `lightly`. Given
+    long columns, it is optimised in full.
+    """
+    lower = lightly and not jax.config.read("jax_disable_most_optimizations")
+    for_cpu = _OPTIONS | ({"xla_backend_optimization_level": 1} if lower else {})
 
     def decorate(function: F) -> F:
         nested = jax.jit(function, static_argnames=static)
-        outermost = jax.jit(function, static_argnames=static, compiler_options=_OPTIONS)
+        outermost = jax.jit(function, static_argnames=static, compiler_options=for_cpu)
 
         @functools.wraps(function)
         def call(*arguments: Any, **options: Any) -> Any:
-            return (outermost if untransformed() else nested)(*arguments, **options)
+            own = untransformed() and jax.default_backend() == "cpu"
+            if own and lightly:
+                own = all(np.shape(leaf)[:1] <= (CHUNK,) for leaf in jax.tree.leaves(arguments))
+            return (outermost if own else nested)(*arguments, **options)
 
         return cast(F, call)
 

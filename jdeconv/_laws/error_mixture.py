@@ -15,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import stats
 
 from jdeconv._base.chunks import fold_chunks
 from jdeconv._base.containers import CHUNK
@@ -44,7 +43,8 @@ class Components(NamedTuple):
     def pdf(self, z: np.ndarray) -> np.ndarray:
         """Each component's density, along a new last axis."""
         sides = (z, -z) if self.symmetric else (z,)
-        return np.mean([stats.norm.pdf(x[..., None], self.means, self.sds) for x in sides], 0)
+        heights = [np.exp(-(((x[..., None] - self.means) / self.sds) ** 2) / 2) for x in sides]
+        return np.mean(heights, 0) / (self.sds * np.sqrt(2 * np.pi))
 
     def cf(self, t: np.ndarray) -> np.ndarray:
         """Each component's characteristic function, along a new last axis."""

@@ -18,6 +18,8 @@ from jdeconv._laws.noise import Noise
 
 # A replicate is compared with at most so many others. More would add almost nothing.
 _PARTNERS = 6
+# An error counts as at most this many times the sd of the bulk.
+_WILD = 200
 _FEWEST = {"empirical": 20, "normal": 3, "laplace": 3}
 
 
@@ -182,10 +184,20 @@ def _sampled(u: Array, weights: Array) -> Estimated:
     u, v = jnp.where(weights != 0, u, 0), weights / weights.max()
     size, v = _effective(v, 1), v / v.sum()
     check = _checked(jnp.sum(~jnp.isfinite(u)), weights, size, _FEWEST["empirical"])
-    mean = jnp.sum(v * u)
-    z, sd = _standardised(jnp.where(weights != 0, u - mean, 0), v, 1 - 1 / size)
+
+    def moments(u: Array) -> tuple[Array, Array, Array]:
+        mean = jnp.sum(v * u)
+        return mean, *_standardised(jnp.where(weights != 0, u - mean, 0), v, 1 - 1 / size)
+
+    mean, z, sd = moments(u)
     centre, unit = _bulk(z, v, centred=False)
-    p = fit_errors((z - centre) / unit, v, size)
+    z = jnp.clip((z - centre) / unit, -_WILD, _WILD)
+    p = fit_errors(z, v, size)
+    # One wild value would otherwise decide the mean and sd, by which a fit places its grid.
+    shift, _, ratio = moments(z)
+    mean, sd = mean + sd * (centre + unit * shift), sd * unit * ratio
+    unit = 1 / jnp.where(ratio > 0, ratio, 1)
+    centre = -shift * unit
     # A constant error is a bias. A tiny sd lets the law carry it.
     sd = jnp.maximum(sd, 1e-6 * jnp.abs(mean))
     bias = mean / jnp.where(sd > 0, sd, 1)

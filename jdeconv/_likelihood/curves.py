@@ -15,7 +15,7 @@ from jdeconv._likelihood.mesh import COARSE, Mesh
 from jdeconv._likelihood.outcome import Outcomes
 from jdeconv._likelihood.splines import basis, bumps, derivatives
 
-_SLOW_PIECES, _STAGES = 4, 6
+_SLOW_PIECES, _STAGES = 4, 4
 
 
 class Curves(Prior):
@@ -41,9 +41,8 @@ class Curves(Prior):
         design = block_diag(g, *noise).reshape(5, nodes, -1)
 
         size, weights = slow.shape[1], jnp.exp(tuned["log_weights"])
-        _, first, second, third = (order.roughness() for order in derivatives(mesh, stride))
-        bends = [third * jnp.exp(tuned["binary"] * binary), second, first]
-        bends = [rows * weight for rows, weight in zip(bends, weights, strict=False)]
+        orders = derivatives(mesh, stride, jnp.exp(tuned["log_longest"]))
+        bends = [weights[3 - k] * orders[k].roughness() for k in (3, 2, 1)]
         steps, mean = np.diff(np.eye(size, dtype=dtype), axis=0), one[:size].T / size
         rows = block_diag(
             jnp.concatenate([*bends, matmul(masses, spline)[None] / 2]),
@@ -56,23 +55,22 @@ class Curves(Prior):
         centre[-3], centre[-3 - size] = -0.5, -0.7
 
         # The blocks of rows, and the sds of the log variances that are learnt for each.
-        sds, lengths = (
-            jnp.exp(tuned["log_spreads"]),
-            [*map(len, bends), 1, 1, size - 1, 1, size - 1],
+        lengths = [*map(len, bends), 1, 1, size - 1, 1, size - 1, 3]
+        third, second, first, _, slope, scale, _, share, _ = np.repeat(
+            np.eye(9, dtype=dtype), lengths, 1
         )
-        block = np.repeat(np.eye(9, dtype=dtype), [*lengths, 3], 0)
-        learnt = [sds[0] * block[:, 0], sds[2] * block[:, 1], sds[3] * block[:, 2]]
-        learnt += [sds[4] * block[:, 4], sds[5] * block[:, 5], 2 * block[:, 7]]
-        local = np.pad(bumps(len(third), 0.15, dtype), ((0, len(rows) - len(third)), (0, 0)))
-        shapes = jnp.column_stack([*learnt, sds[6] * block[:, :3].sum(1), sds[1] * local])
+        local = np.pad(bumps(lengths[0], 0.15, dtype), ((0, len(rows) - lengths[0]), (0, 0)))
+        learnt = third, local, second, first, slope, scale, third + second + first
+        shapes = jnp.column_stack(
+            [*map(jnp.multiply, jnp.exp(tuned["log_spreads"]), learnt), 2 * share]
+        )
 
         # The means alone say how rough g is, and so where the search should start.
         of_g = rows[:-noise_size, :-noise_size]
         means = MeanFit.of(outcomes, g, of_g[:-2], of_g[-2:], tuned)
-        rows = rows.at[: len(of_g) - 2].multiply(jnp.exp(-tuned["follow"] * means.log_variance / 2))
-        start = jnp.concatenate(
-            [means.theta, np.repeat([-0.7, -1, 0], [size, size, 2]).astype(dtype)]
-        )
+        stiffness = jnp.exp(tuned["lean"] - tuned["follow"] * means.log_variance / 2)
+        rows = rows.at[: len(of_g) - 2].multiply(stiffness)
+        start = jnp.append(means.theta, np.repeat([-0.7, -1, 0], [size, size, 2]).astype(dtype))
         penalty = Penalty(rows, centre, 0.0, shapes, 0 * shapes[0], stages=_STAGES)
         return cls(penalty, jax.lax.stop_gradient(start), design, means)
 

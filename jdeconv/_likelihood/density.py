@@ -1,11 +1,11 @@
 """The likelihood estimator of a density: an average over models of f, weighted by their evidence.
 
-    f̂ = Σ p_k f̂_k,    p_k ∝ prior_k √evidence_k,    W ~ f ∗ f_U
+    f̂ = Σ p_k f̂_k,    p_k ∝ prior_k × (marginal likelihood of model k)^τ
 
 The first model makes log f a cubic spline, whose third derivative is penalised more in some places
-than in others. It can take any shape, and wins as the data grow. The other four are pairs of
-normals, which keep the variance down where the data cannot tell more. The square root spreads the
-weight wider than Bayes's rule would, which pays because no model is exactly true.
+than in others. It can take any shape, and wins as the data grow. The others are pairs of skewed
+normals, which keep the variance down where the data cannot tell more. With τ below 1 the weight
+spreads wider than by Bayes's rule, which pays because no model is exactly true.
 """
 
 from typing import Any
@@ -24,22 +24,13 @@ from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.laplace import Prior, laplace
 from jdeconv._likelihood.log_density import Pieces
 from jdeconv._likelihood.mesh import COARSE, Mesh
-from jdeconv._likelihood.priors import LogSpline, NormalPair
+from jdeconv._likelihood.priors import Beta, LogSpline, Pair
 from jdeconv._likelihood.study import Study, fit
 from jdeconv._likelihood.support import Support
+from jdeconv._likelihood.tuned import constants
 from jdeconv._rows.rows import observed_rows
 from jdeconv._summary.merging import RunningSummary
 from jdeconv._summary.plan import data_of
-
-# For each pair, the prior means and then sds of: the log of its sd over the spread of W, the log
-# odds of its first normal, the distance between the two in their sds, and the log ratio of those.
-_PAIRS = (
-    ((-0.15, 0.0, 0.0, 0.0), (1.0, 0.01, 0.01, 0.01)),  # one normal
-    ((-0.15, 0.0, 3.4, 0.0), (1.0, 0.7, 1.2, 0.33)),  # two modes
-    ((-0.15, 0.0, 0.0, 1.2), (1.0, 0.8, 0.4, 0.5)),  # two widths
-    ((-1.4, 2.8, 0.0, 3.0), (0.3, 0.6, 1.5, 0.6)),  # a spike and a slab, under much noise
-)
-_LOG_PRIORS = (0.0, -2.1, -2.4, -3.7, -1.5)
 
 
 def density(
@@ -84,31 +75,50 @@ def density(
 
 def fitted(study: Study) -> LikelihoodDensity:
     """The estimate from a study's evidence."""
-    return _fitted(study.check, study.mesh, study.evidence, study.support)
+    return from_evidence(study.check, study.mesh, study.evidence, study.support)
 
 
-@compiled()
-def _fitted(check: Check, mesh: Mesh, evidence: Evidence, support: Support) -> LikelihoodDensity:
-    def model(prior: Prior) -> tuple[Array, ...]:
+@compiled(lightly=True)
+def from_evidence(
+    check: Check, mesh: Mesh, evidence: Evidence, support: Support, tuned: Any = None
+) -> LikelihoodDensity:
+    dtype, log_size = mesh.scale.dtype, jnp.log(evidence.size / 500) / 3
+    tuned, limits = tuned or constants("density", dtype), support.limits(mesh.units)
+
+    def model(prior: Prior, reach: Array | None = None) -> tuple[Array, ...]:
         mode = laplace(prior, evidence)
-        masses = prior.values(mode.theta)
+        if reach is None:
+            masses = at_mode = prior.values(mode.theta)
+        else:
+            # The posterior mean, from two points on each axis, blurs an edge whose place is unsure.
+            axes = np.eye(len(mode.theta), dtype=dtype)
+            steps = matmul(np.vstack([0 * axes[0], axes, -axes]), reach * mode.frame.T)
+            nearby = jax.vmap(prior.values)(mode.theta + steps) + 1e-20
+            at_mode, masses = nearby[0], jnp.mean(nearby[1:] / nearby[1:].sum(1, keepdims=True), 0)
         # Rows that a model does not explain, such as a lone outlier, keep their mass in place.
-        masses += (1 + evidence.pull(masses) / evidence.size) * STRAYS / evidence.size
-        return masses, mode.log_marginal, mode.freedom - 1, mode.converged
+        strays = (1 + evidence.pull(at_mode) / evidence.size) * STRAYS / evidence.size
+        score = mode.log_marginal + tuned["freedom"] * mode.freedom
+        # A pair's search may fail where the pair is hopeless.
+        sound = (mode.converged > 0) & jnp.isfinite(score + masses.sum())
+        return *(jnp.where(sound, x, 0) for x in (masses + strays, score, mode.freedom - 1)), sound
 
-    dtype = mesh.scale.dtype
-    pairs = jax.lax.map(lambda shape: model(NormalPair.on(mesh, shape)), np.array(_PAIRS, dtype))
-    masses, log_marginals, freedoms, converged = (
-        jnp.concatenate([one[None], rest])
-        for one, rest in zip(model(LogSpline.on(mesh)), pairs, strict=True)
-    )
-    weights = jax.nn.softmax(log_marginals / 2 + np.array(_LOG_PRIORS, dtype))
+    def pair(shape: tuple[Array, Array]) -> tuple[Array, ...]:
+        return model(Pair.on(mesh, *shape), jnp.exp(tuned["log_reach"]))
+
+    spline = model(LogSpline.on(mesh, log_size, tuned))
+    pairs = jax.lax.map(pair, (tuned["pair_means"], tuned["pair_log_sds"]))
+    models = [jax.tree.map(lambda x: x[None], spline), pairs]
+    log_priors = jnp.pad(tuned["log_priors"] + tuned["log_priors_slope"] * log_size, (1, 0))
+    if any(support.bounded):
+        models.append(jax.tree.map(lambda x: x[None], model(Beta.on(mesh, limits))))
+        # Beside a bound it is the usual choice, as one normal is without one.
+        log_priors = jnp.append(log_priors, log_priors[1])
+    masses, scores, freedoms, sound = map(jnp.concatenate, zip(*models, strict=True))
+    logits = jnp.exp(tuned["log_power"]) * (scores - scores[0]) + log_priors
+    weights = jax.nn.softmax(logits, where=sound)
     masses = matmul(weights, masses)
-
-    # A pair's search may fail where the pair is hopeless, and has no weight.
-    sound = (converged[0] > 0) & (matmul(weights, 1 - converged) < 1e-4)
-    check = _followed(check, mesh, evidence, masses).require(sound, Status.NOT_CONVERGED)
-    pieces = Pieces.through(mesh.nodes, jnp.log(masses / mesh.widths), *support.limits(mesh.units))
+    check = _followed(check, mesh, evidence, masses).require(sound[0], Status.NOT_CONVERGED)
+    pieces = Pieces.through(mesh.nodes, jnp.log(masses / mesh.widths), *limits)
     weights, freedom = check.mask(weights), check.mask(matmul(weights, freedoms))
     ends = support.ends[0].astype(dtype)
     return LikelihoodDensity(check, mesh.units, pieces, ends, weights, freedom, support.bounded)

@@ -49,6 +49,7 @@ class Evidence(Pytree):
         """The likelihood of each row."""
         return matmul(self.likelihood, masses + STRAYS / self.size)
 
+    @jax.jit
     def misfit(self, masses: Array) -> Array:
         """Minus the log-likelihood, plus a term that is least where the masses add up to 1."""
         total, logs = masses.sum(), jnp.log(self.marginal(masses))
@@ -76,6 +77,7 @@ class Evidence(Pytree):
         shares, chances = self.selection
         return self.size * masses * matmul(shares / (matmul(chances, masses) + 1e-12), chances)
 
+    @jax.jit
     def information(self, masses: Array, slopes: Array) -> Array:
         """The sum of the squared scores, given the masses' derivatives along a last axis."""
         scores = matmul(self.likelihood, slopes) / self.marginal(masses)[:, None]

@@ -23,7 +23,7 @@ class LikelihoodDensity(Density):
     pieces: Pieces
     #: The bounds of X, which may be infinite.
     support: Array
-    #: The weights of the spline, one normal, two modes, two widths, and a spike and a slab.
+    #: The weights of the spline, of each pair, and of a beta law if X is bounded.
     model_weights: Array
     #: The effective number of parameters, averaged with those weights.
     degrees_of_freedom: Array

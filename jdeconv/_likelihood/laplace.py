@@ -17,6 +17,9 @@ from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._likelihood.newton import Objective, minimum
 
+# A penalty on so few parameters is not stiff, and needs no frame to start in.
+_FEW = 16
+
 
 class Penalty(Pytree):
     """The law of θ above. u is first `u`, and is revised between so many `stages`."""
@@ -91,6 +94,9 @@ def _guess(prior: Prior, evidence: Any) -> Mode:
     """A frame in which to start, taking the rows to inform all parameters alike."""
     theta = prior.start
     evenly = jnp.sqrt(evidence.size / len(theta)) * jnp.eye(len(theta), dtype=theta.dtype)
+    if len(theta) <= _FEW:
+        zero = jnp.zeros_like(theta[0])
+        return Mode(theta, jnp.eye(len(theta), dtype=theta.dtype), zero, evenly**2, zero, zero + 1)
     columns, frame = orthonormal(jnp.concatenate([prior.penalty.rows, evenly]))
     root, log_volume = columns[-len(theta) :], jnp.log(jnp.abs(jnp.diag(frame))).sum()
     return Mode(theta, frame, log_volume, matmul(root.T, root), log_volume, 1 + 0 * log_volume)
@@ -103,7 +109,7 @@ def _mode(prior: Prior, evidence: Any, scales: Array, last: Mode) -> tuple[Mode,
     residuals = scales * (matmul(penalty.rows, theta) - penalty.centre)
     rows = scales[:, None] * matmul(penalty.rows, frame)
     objective = Objective(prior, evidence, theta, frame, residuals, rows)
-    a, information, found = minimum(objective, information)
+    a, value, information, found = minimum(objective, information)
 
     root = objective.whitening(information)
     log_volume += jnp.log(jnp.diag(root)).sum()
@@ -112,7 +118,7 @@ def _mode(prior: Prior, evidence: Any, scales: Array, last: Mode) -> tuple[Mode,
         matmul(frame, root.T),
         log_volume,
         matmul(matmul(root, information), root.T),
-        log_volume + penalty.log_det + jnp.log(scales).sum() - objective(a),
+        log_volume + penalty.log_det + jnp.log(scales).sum() - value,
         converged * found,
     )
     return mode, residuals + matmul(rows, a), matmul(rows, root.T)

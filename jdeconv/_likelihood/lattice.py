@@ -1,5 +1,6 @@
 """Sharing the rows between representative ones, on a lattice of places and error sizes."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.containers import CHUNK
-from jdeconv._base.numerics import cell_of, computed_once, matmul
+from jdeconv._base.numerics import cell_of, computed_once, horner, matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.splines import add_stencils, bspline_pieces, lagrange_pieces, stencil
 from jdeconv._laws.noise import Noise
@@ -21,8 +22,8 @@ from jdeconv._rows.rows import Chunk, Rows
 
 _LEVELS, _GROUPS = 32, 8
 
-#: A number of columns, and a function from rows to the first column of each and its values there.
-Measure = tuple[int, Callable[[Chunk], tuple[Any, Array]]]
+#: A function from rows to the first column that each adds to, and the values that it adds.
+Measure = Callable[[Chunk], tuple[Any, Array]]
 
 
 class Lattice(Pytree):
@@ -31,16 +32,12 @@ class Lattice(Pytree):
     mesh: Mesh
 
     @property
-    def cells(self) -> int:
-        raise NotImplementedError
-
-    @property
     def bin_of(self) -> np.ndarray:
         """The bin of the mesh nearest to each representative row."""
         raise NotImplementedError
 
-    def shares(self, chunk: Chunk) -> tuple[Array, Array]:
-        """The cells that each row touches, along a last axis, and its share in each."""
+    def added(self, chunk: Chunk, first: Any, values: Array, columns: int) -> Array:
+        """Sums of shape (cells, columns), with each row's values from its `first` column on."""
         raise NotImplementedError
 
     def evidence(self, rows: Rows, layout: Layout, rows_a_weight: Array) -> Evidence:
@@ -52,23 +49,16 @@ class Lattice(Pytree):
         return sums
 
     def tabulate(
-        self, rows: Rows, layout: Layout, *measures: Measure, chunk: int = CHUNK
-    ) -> list[Array]:
-        """Each measure's weighted sums, in each cell."""
+        self, rows: Rows, layout: Layout, columns: int, measure: Measure, size: int = CHUNK
+    ) -> Array:
+        """A measure's weighted sums in each cell, from chunks of this size."""
 
-        def visit(chunk: Chunk) -> list[Array]:
+        def visit(chunk: Chunk) -> Array:
             chunk, v = counted(chunk, layout)
-            cell, share = self.shares(chunk)
-            share, found = computed_once(share * v[:, None]), []
-            for columns, measure in measures:
-                first, values = measure(chunk)
-                corners = (cell * columns + jnp.reshape(first, (-1, 1))).reshape(-1, 1)
-                blocks = (share[:, :, None] * values[:, None]).reshape(len(corners), -1)
-                sums = add_stencils((self.cells * columns,), corners, blocks)
-                found.append(sums.reshape(-1, columns))
-            return found
+            first, values = measure(chunk)
+            return self.added(chunk, first, computed_once(values * v[:, None]), columns)
 
-        return rows.fold(visit, chunk=chunk)
+        return rows.fold(visit, chunk=size)
 
 
 class Bins(Lattice):
@@ -96,28 +86,38 @@ class Bins(Lattice):
         return cls(mesh, noise.replace(sd=small * jnp.sinh(low + steps)), small)
 
     @property
-    def cells(self) -> int:
-        return len(self.noise.sd) * self.mesh.bins
-
-    @property
     def bin_of(self) -> np.ndarray:
         return np.tile(np.arange(self.mesh.bins), min(len(self.noise.sd), _GROUPS))
 
-    def shares(self, chunk: Chunk) -> tuple[Array, Array]:
-        bins, offsets = self.mesh.bins, np.arange(4, dtype=np.int32)
-        position = self.mesh.position(placed(chunk, self.mesh.units)[0])
-        first, u = cell_of(computed_once(jnp.clip(position + 1, 0, bins + 1)), bins + 1)
-        cell = jnp.clip(first[:, None] + (offsets - 2), 0, bins - 1)
-        share = stencil(bspline_pieces(4, u.dtype), u)
+    def added(self, chunk: Chunk, first: Any, values: Array, columns: int) -> Array:
+        # Two spare bins at each end keep each row's four together.
+        bins, levels = self.mesh.bins + 4, len(self.noise.sd)
+        position = self.mesh.position(placed(chunk, self.mesh.units).centre)
+        start, u = cell_of(computed_once(jnp.clip(position + 1, 0, bins - 3)), bins - 3)
+        along, (level, across) = (
+            computed_once(stencil(bspline_pieces(4, u.dtype), u)),
+            self._levels(chunk),
+        )
+        # XLA adds several contiguous stencils much faster than one rectangle.
+        sums = jnp.zeros(levels * columns * bins, u.dtype)
+        for (i, share), (j, value) in itertools.product(enumerate(across), enumerate(values.T)):
+            corner = ((level + i) * columns + first + j) * bins + start
+            sums = add_stencils(
+                sums, corner[:, None], along * computed_once(share * value)[:, None]
+            )
+        sums = sums.reshape(levels, columns, bins).swapaxes(1, 2)
+        ends = sums[:, :3].sum(1, keepdims=True), sums[:, -3:].sum(1, keepdims=True)
+        return jnp.concatenate([ends[0], sums[:, 3:-3], ends[1]], 1).reshape(-1, columns)
+
+    def _levels(self, chunk: Chunk) -> tuple[Any, Any]:
+        """The first level that each row touches, and its shares of that one and the next few."""
         if len(self.noise.sd) == 1:
-            return cell, share
+            return 0, [1]
         low, second = jnp.arcsinh(self.noise.sd[:2] / self.small)
         ratio = jnp.minimum(chunk.noise.sd, 1.001 * self.noise.sd[-1]) / self.small
         position = (jnp.log(ratio + jnp.sqrt(1 + ratio**2)) - low) / (second - low)
-        level, u = cell_of(jnp.maximum(position, -0.01) - 1, _LEVELS - 3)
-        across = stencil(lagrange_pieces(4, u.dtype), u - 0.5)
-        cell = (level[:, None] + offsets)[:, :, None] * bins + cell[:, None]
-        return cell.reshape(-1, 16), (across[:, :, None] * share[:, None]).reshape(-1, 16)
+        level, u = cell_of(computed_once(jnp.maximum(position, -0.01) - 1), _LEVELS - 3)
+        return level, [horner(piece, u - 0.5) for piece in lagrange_pieces(4, u.dtype).T]
 
     def merged(self, sums: Array) -> Array:
         grouped = matmul(self._membership().T, sums.reshape(len(self.noise.sd), -1))
@@ -125,14 +125,14 @@ class Bins(Lattice):
         return matmul(self.mesh.coarsening(), grouped).reshape(-1, *sums.shape[1:])
 
     def evidence(self, rows: Rows, layout: Layout, rows_a_weight: Array) -> Evidence:
-        (sums,) = self.tabulate(rows, layout, (1, lambda c: (0, jnp.ones_like(c.w)[:, None])))
+        sums = self.tabulate(rows, layout, 1, lambda chunk: (0, jnp.ones_like(chunk.w)[:, None]))
         counts = rows_a_weight * sums[:, 0]
         mesh, shares = self.mesh, counts.reshape(-1, self.mesh.bins).sum(1) / counts.sum()
         distance = (mesh.edges[:, None] - mesh.nodes) * mesh.units.unit
         chances = _chances(distance[..., None], self.noise) * shares
         # A row is spread by a B-spline of variance 1/3. A bin gives 1/12, and this the rest.
         chances += jnp.diff(jnp.pad(chances, ((1, 1), (0, 0), (0, 0)), "edge"), 2, 0) / 8
-        likelihood = self.merged(jnp.moveaxis(chances, -1, 0).reshape(self.cells, -1))
+        likelihood = self.merged(jnp.moveaxis(chances, -1, 0).reshape(len(sums), -1))
         return Evidence.of(self.merged(counts), likelihood)
 
     def _membership(self) -> Array:

@@ -128,6 +128,8 @@ def locate(law: Observation, w: Array, support: Array) -> Location:
 
     # An end that is not at a bound moves with the data, as a root does.
     inside = jnp.abs(height(ends) - level) < 0.01
+    # On a bound itself, a formula may have no derivative.
+    peak += 1e-4 * (ends.mean(0) - peak)
     crossing = jnp.where(inside, ends, peak)
     slope = with_slope(lambda x: fixed.log_prob(at, x), crossing)[1]
     drop = law.log_prob(w, crossing) - law.log_prob(w, peak)

@@ -15,9 +15,10 @@ from jax import Array
 
 from jdeconv._base.linalg import orthonormal, whitening
 from jdeconv._base.numerics import matmul
+from jdeconv._likelihood.mesh import COARSE
 from jdeconv._likelihood.outcome import Outcomes
 
-_LOG_VARIANCES = np.arange(-10.0, 17.0, 2.0)
+_LOG_VARIANCES = np.arange(-8.0, 21.0, 2.0)
 
 
 class MeanFit(NamedTuple):
@@ -36,7 +37,10 @@ class MeanFit(NamedTuple):
         cls, outcomes: Outcomes, design: Array, penalty: Array, fixed: Array, tuned: Any
     ) -> Self:
         """The rows of the prior that are `fixed` have variance 1, whatever v is."""
-        roots, dtype, middle = _roots(outcomes), design.dtype, float(_LOG_VARIANCES.mean())
+        roots, dtype = _roots(outcomes), design.dtype
+        # A finer spline can be rougher: the third derivative's variance goes as the sixth power.
+        grid = (_LOG_VARIANCES + 6 * np.log((len(design) - 1) / COARSE)).astype(dtype)
+        middle = float(grid.mean())
         seen = jnp.concatenate([roots[:, None] * matmul(outcomes.posteriors, design), fixed])
         y = jnp.pad(roots * outcomes.means, (0, len(fixed)))
         # In this frame, float32 can factor the system for every v.
@@ -53,7 +57,6 @@ class MeanFit(NamedTuple):
             volume = jnp.log(jnp.diag(root)).sum() - (len(a) - len(fixed)) * log_v / 2
             return a, jnp.sum(matmul(design, root.T) ** 2, 1), volume - misfit / 2
 
-        grid = _LOG_VARIANCES.astype(dtype)
         fits, variances, log_marginals = jax.lax.map(under, grid)
         weights = jax.nn.softmax(
             log_marginals + grid / 10 * jnp.polyval(tuned["variance"], grid / 10)
@@ -73,17 +76,19 @@ class MeanFit(NamedTuple):
         """The likelihood fit's curve, drawn to this one as far as the data speak against it.
 
         They do so if it is farther from this curve than chance allows (as in Hausman's test), if
-        it misses the means, and if its model misses the table.
+        its model misses the table, and if it misses the means. Bias matters more as rows grow.
         """
         curve, table = outcomes.mean(values), outcomes.by_bin(outcomes.table)
         expected = outcomes.by_bin(outcomes.expected(values) * outcomes.counts[:, None])
         distance = matmul(masses, (curve - self.curve) ** 2) / matmul(masses, self.variance)
-        missed = self.misfit(outcomes, curve) - self.misfit(outcomes, self.curve)
         # Pearson's statistic, damped in sparse cells. Sharing rows makes it 0.2 under a true model.
         cells = jnp.sum(expected / (expected + 2))
         pearson = jnp.sum((table - expected) ** 2 / (expected + 2)) / cells
         rejected = jax.nn.softplus((pearson - 0.22) * jnp.sqrt(cells))
-        doubts = jnp.log1p(distance), jnp.arcsinh(missed / 4), jnp.log1p(rejected)
+        missed = jax.nn.softplus(
+            self.misfit(outcomes, curve) - self.misfit(outcomes, self.curve) - 4
+        )
+        doubts = *jnp.log1p(jnp.stack([distance, rejected, missed])), jnp.log(outcomes.size / 500)
         odds = matmul(tuned["guard"], jnp.stack([jnp.ones_like(cells), *doubts]))
         doubt = jnp.where(outcomes.responses.binary, 0, jax.nn.sigmoid(odds))
         return curve + doubt * (self.curve - curve)
@@ -92,10 +97,13 @@ class MeanFit(NamedTuple):
 def _roots(outcomes: Outcomes) -> Array:
     """A mean's own variance would be tied to its error, so it takes that of the rows near it."""
     (_, sums, squares), counts = outcomes.responses.moments, outcomes.counts
-    # Sharing a row between bins leaves about half of its variance in each one's mean.
+    # A bin's mean takes up about half a row, and all of a row that is alone.
     rows = outcomes.by_bin(counts)[outcomes.responses.bin_of]
-    parts = jnp.stack([squares - sums / counts * sums, counts * rows / (rows + 0.5)], 1)
+    rows = jnp.minimum(rows, 1e4)
+    parts = jnp.stack(
+        [squares - sums / counts * sums, counts * rows**4 / (rows**4 + rows**3 / 2 + 3)], 1
+    )
     within, freedom = parts.sum(0)
-    overall = (jnp.abs(within) + 0.1) / (freedom + 0.1)
+    overall = (jnp.abs(within) + 1) / (freedom + 1)
     within, freedom = matmul(outcomes.posteriors, matmul(outcomes.posteriors.T, parts)).T
     return jnp.sqrt(counts * (freedom + 20) / (jnp.abs(within) + 20 * overall))

@@ -12,6 +12,7 @@ from jax import Array
 
 from jdeconv._base.numerics import matmul, smoothstep
 from jdeconv._base.pytree import Pytree, static
+from jdeconv._laws.noise import Noise
 from jdeconv._laws.observation import Observation
 from jdeconv._likelihood.histogram import Histogram, Units
 from jdeconv._likelihood.rounding import Rounding
@@ -37,8 +38,8 @@ class Mesh(Pytree):
     #: The bins' middles and, between them, their edges.
     points: Array
     rounding: Rounding
-    #: How far each node lies into a stretch that a limit hides, from 0 to about 1.
-    hidden: Array
+    #: Where the rows end, and the signed lengths beyond that limits may hide.
+    unseen: tuple[Array, Array] | None
     #: The median of W, about its standard deviation, and the same for a typical cluster of it.
     centre: Array
     spread: Array
@@ -66,21 +67,21 @@ class Mesh(Pytree):
         spread = spacings[middle // 2 : 3 * middle // 2].sum() / 2
         scale = 3.5 / jnp.mean(1 / spacings)
 
-        # Past a limit X goes on unseen, so the outermost anchor moves out there.
-        hidden = jnp.maximum(histogram.one_sided, 0.3 * np.array(law.hides, x.dtype))
-        beyond = spread * (4 * jnp.tanh(30 * hidden) + 8 * hidden) * np.array([-1, 1], x.dtype)
-        ends = np.array([0, -1])
-        if support is not None:
-            room = support - quantiles[ends]
-            beyond = jnp.where(room * beyond > 0, beyond / (1 + beyond / room), 0)
-        spacings = spacings.at[ends].add(jnp.abs(beyond) / 8)
-        warp = Warp(_pairs(quantiles).at[ends].add(beyond / 4), _REACH * spacings)
+        centres, ends = _pairs(quantiles), quantiles[np.array([0, -1])]
+        beyond = None if isinstance(law, Noise) else _beyond(histogram, law, ends, spread, support)
+        if beyond is not None:
+            outermost = np.eye(anchors, dtype=x.dtype)[[0, -1]]
+            centres += matmul(beyond / 4, outermost)
+            spacings += matmul(jnp.abs(beyond) / 8, outermost)
+        warp = Warp(centres, _REACH * spacings)
 
         low, high = warp(jnp.stack([lows, highs]))
         low, high = -_soft_maximum(-low, histogram.counts), _soft_maximum(high, histogram.counts)
         room = (high - low) * (0.02 + 0.5 / jnp.maximum(size, 5))
-        unseen = warp(quantiles[ends] + 1.2 * beyond)
-        low, high = jnp.minimum(low - room, unseen[0]), jnp.maximum(high + room, unseen[1])
+        low, high = low - room, high + room
+        if beyond is not None:
+            far = warp(ends + 1.2 * beyond)
+            low, high = jnp.minimum(low, far[0]), jnp.maximum(high, far[1])
         margin = cells // 4 if support is not None and law.additive else 0
         if support is not None:
             # Even if every W lies beyond a bound, the mesh reaches some way inside it.
@@ -90,12 +91,9 @@ class Mesh(Pytree):
         spacing = (high - low) / cells
         steps = np.arange(-2 * margin, 2 * (cells + margin) + 1, dtype=x.dtype) / 2
         points = warp.inverse(low + spacing * steps)
-
-        nodes = points[2 * margin :: 2][: cells + 1, None]
-        depth = jax.nn.relu((nodes - quantiles[ends]) * beyond / (beyond**2 + 1e-6 * spread**2))
-        depth = jnp.sum(depth * jnp.tanh(30 * hidden), 1)
         sizes = quantiles[middle], spread, scale
-        return cls(histogram.units, warp, low, spacing, points, rounding, depth, *sizes, margin)
+        unseen = None if beyond is None else (ends, beyond)
+        return cls(histogram.units, warp, low, spacing, points, rounding, unseen, *sizes, margin)
 
     @property
     def bins(self) -> int:
@@ -115,10 +113,24 @@ class Mesh(Pytree):
         return self._inner[::2]
 
     @property
+    def inner_nodes(self) -> Array:
+        """The nodes, with the two ends moved off any bound to their cells' middles."""
+        return self.nodes.at[0].add(self.widths[0] / 2).at[-1].add(-self.widths[-1] / 2)
+
+    @property
     def widths(self) -> Array:
         """The length of the stretch of X that each node stands for."""
         inner = self._inner
         return jnp.diff(jnp.concatenate([inner[:1], inner[1::2], inner[-1:]]))
+
+    @property
+    def hidden(self) -> Any:
+        """How far each node lies into a stretch that a limit hides, from 0 to about 1."""
+        if self.unseen is None:
+            return 0
+        ends, beyond = self.unseen
+        depth = (self.nodes[:, None] - ends) * beyond / (beyond**2 + self.spread**2)
+        return jax.nn.relu(depth).sum(1)
 
     def position(self, x: Array) -> Array:
         """x in bins from the middle of the first."""
@@ -136,6 +148,16 @@ class Mesh(Pytree):
     @property
     def _inner(self) -> Array:
         return self.points[2 * self.margin : len(self.points) - 2 * self.margin]
+
+
+def _beyond(histogram: Histogram, law: Any, ends: Array, spread: Array, support: Any) -> Array:
+    """How far X may go on unseen past each end of the rows: farther as more rows are censored."""
+    share = jnp.maximum(histogram.one_sided, 0.3 * np.array(law.hides, ends.dtype))
+    beyond = spread * (4 * jnp.tanh(30 * share) + 8 * share) * np.array([-1, 1], ends.dtype)
+    if support is None:
+        return beyond
+    inside = (support - ends) * beyond > 0
+    return jnp.where(inside, beyond / (1 + beyond / jnp.where(inside, support - ends, 1e15)), 0)
 
 
 def _pairs(values: Array) -> Array:

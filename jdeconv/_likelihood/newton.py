@@ -37,7 +37,8 @@ class Objective(Pytree):
 
     def information(self, a: Array) -> Array:
         """A positive semi-definite stand-in for the Hessian of the misfit."""
-        return self.evidence.information(self._values(a), jax.jacfwd(self._values)(a))
+        slopes, values = jax.jacfwd(lambda a: (self._values(a),) * 2, has_aux=True)(a)
+        return self.evidence.information(values, slopes)
 
     def whitening(self, information: Array) -> Array:
         """L⁻¹, where LL' is this information plus the penalty's."""
@@ -65,8 +66,8 @@ class _Search(NamedTuple):
 
 
 @jax.custom_jvp
-def minimum(objective: Objective, information: Array) -> tuple[Array, Array, Array]:
-    """The minimiser, the information there, and 1 if the search converged or 0 if not.
+def minimum(objective: Objective, information: Array) -> tuple[Array, ...]:
+    """The minimiser, the value and information there, and 1 if the search converged or 0 if not.
 
     The `information` given is a guess, which affects only the speed.
     """
@@ -82,7 +83,10 @@ def minimum(objective: Objective, information: Array) -> tuple[Array, Array, Arr
         # Near the minimum a true gain is lost in the value's rounding, but shows in the slopes.
         rounding = 30 * eps * (jnp.abs(at.value) + size)
         fell = matmul(move, gradient + at.gradient) <= 0
-        gained = (value < at.value + jnp.where(fell, rounding, -rounding)) & jnp.isfinite(bend)
+        # A wild step can overflow to −∞, which is no gain.
+        gained = (value < at.value + jnp.where(fell, rounding, -rounding)) & jnp.isfinite(
+            value + bend
+        )
         half = (0.5 + 0.5 * matmul(change, pushed) / bend) * move - pushed
         metric = at.metric + (half[:, None] * move + move[:, None] * half) / bend
         metric = jnp.where(gained & (bend > 0) & (at.value < jnp.inf), metric, at.metric)
@@ -100,28 +104,33 @@ def minimum(objective: Objective, information: Array) -> tuple[Array, Array, Arr
         return (at.steps == 0) | ((at.decrement > tolerance) & (at.steps < _STEPS_A_METRIC))
 
     def restart(state: Any) -> Any:
-        a, information, _, count = state
+        a, _, information, _, count = state
         root, zero = objective.whitening(information), jnp.zeros((), dtype)
         # The first step has no length, and only finds the value and the gradient.
         at = _Search(a, zero + jnp.inf, 0 * a, matmul(root.T, root), zero, jnp.int32(0))
         at = jax.lax.while_loop(running, step, at)
         left = jnp.where(at.value < jnp.inf, at.decrement, jnp.nan)
-        return at.a, objective.information(at.a), left, count + 1
+        return at.a, at.value, objective.information(at.a), left, count + 1
 
-    a, information, left, _ = jax.lax.while_loop(
-        lambda state: (state[2] > tolerance * 2.0 ** (state[3] / 4)) & (state[3] < _MOST_METRICS),
-        restart,
-        (jnp.zeros_like(objective.theta), information, jnp.asarray(jnp.inf, dtype), jnp.int32(0)),
-    )
-    return a, information, (left <= 1e4 * tolerance).astype(dtype)
+    def unfinished(state: Any) -> Array:
+        # Rounding can keep the tolerance just out of reach, so it is eased as the search goes on.
+        *_, left, count = state
+        return (left > tolerance * 2.0 ** (count / 4)) & (count < _MOST_METRICS)
+
+    far = jnp.asarray(jnp.inf, dtype)
+    start = jnp.zeros_like(objective.theta), far, information, far, jnp.int32(0)
+    a, value, information, left, _ = jax.lax.while_loop(unfinished, restart, start)
+    return a, value, information, (left <= 1e4 * tolerance).astype(dtype)
 
 
 @minimum.defjvp
 def _minimum_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-    objective, (a, _, converged) = primals[0], minimum(*primals)
+    objective, (a, _, _, converged) = primals[0], minimum(*primals)
     _, change = jax.jvp(lambda moved: jax.grad(moved)(a), primals[:1], tangents[:1])
     # A search that failed is discarded, and must not bring NaN into its neighbours' derivatives.
     hessian = jnp.where(converged > 0, jax.hessian(objective)(a), jnp.eye(len(a), dtype=a.dtype))
     move = -matmul(inverse(hessian), change)
-    information, gain = jax.jvp(Objective.information, (objective, a), (tangents[0], move))
-    return (a, information, converged), (move, gain, jnp.zeros_like(converged))
+    reached, changes = jax.jvp(
+        lambda moved, a: (moved(a), moved.information(a)), (objective, a), (tangents[0], move)
+    )
+    return (a, *reached, converged), (move, *changes, jnp.zeros_like(converged))

@@ -14,11 +14,11 @@ from jax import Array
 from jax.scipy import special
 
 from jdeconv._base.containers import CHUNK
-from jdeconv._base.numerics import cell_of, lookup, matmul, smoothstep
+from jdeconv._base.numerics import cell_of, computed_once, lookup, matmul, smoothstep
 from jdeconv._base.pytree import static
 from jdeconv._base.roots import with_slope
 from jdeconv._base.splines import add_stencils
-from jdeconv._laws.observation import Location, Observation
+from jdeconv._laws.observation import Location
 from jdeconv._likelihood.evidence import Evidence
 from jdeconv._likelihood.histogram import counted
 from jdeconv._likelihood.lattice import Lattice
@@ -26,8 +26,8 @@ from jdeconv._likelihood.locating import filled
 from jdeconv._rows.layout import Layout
 from jdeconv._rows.rows import Chunk, Rows
 
-# Widths are 3 sinh(group / 4) cells. A group's pools lie a sixth of that apart, or one cell.
-_GROUPS, _KNEE, _RISE, _POOLS_A_WIDTH = 16, 3.0, 0.25, 6
+# Widths are 3 sinh(group / 4) cells. A group's pools lie a sixth of that apart: 1 to 16 cells.
+_GROUPS, _KNEE, _RISE, _POOLS_A_WIDTH = 26, 3.0, 0.25, 6
 _SELECTIONS, _CHUNK = 32, 1024
 # A third of the mass at the far end of a hidden stretch is then as unlikely as a 4.5 sd event.
 _HIDDEN_COST = 30
@@ -40,27 +40,24 @@ class Pools(Lattice):
     one_sided: bool = static()
 
     @property
-    def cells(self) -> int:
-        return int(self._sizes().sum())
-
-    @property
     def bin_of(self) -> np.ndarray:
         places = [np.linspace(0, self.mesh.bins - 1, size) for size in self._sizes()]
         return np.concatenate(places).round().astype(int)
 
-    def shares(self, chunk: Chunk) -> tuple[Array, Array]:
+    def added(self, chunk: Chunk, first: Any, values: Array, columns: int) -> Array:
         (position, width, side), sizes = self._in_cells(chunk.noise.locate(chunk.w)), self._sizes()
         rank = jnp.log(width / _KNEE + jnp.sqrt(1 + (width / _KNEE) ** 2)) / _RISE
-        group, rise = cell_of(jnp.minimum(rank, _GROUPS - 1), _GROUPS - 1)
-        group = group[:, None] + np.arange(2, dtype=np.int32)
-        group = jnp.where(side[:, None] == 0, group, _GROUPS + (side[:, None] > 0))
-        last = lookup(jnp.asarray(sizes - 1), group)
-        place = jnp.clip(position / (self.mesh.bins - 1), 0, 1)[:, None] * last
-        pool = jnp.clip(place.astype(jnp.int32), 0, last - 1)
-        first = lookup(jnp.asarray(np.cumsum(sizes, dtype=np.int32) - sizes), group) + pool
-        across, along = jnp.stack([1 - rise, rise], 1), place - pool
-        shares = jnp.concatenate([across * (1 - along), across * along], 1)
-        return jnp.concatenate([first, first + 1], 1), shares
+        lowest, rise = cell_of(computed_once(jnp.minimum(rank, _GROUPS - 1)), _GROUPS - 1)
+        position = computed_once(jnp.clip(position / (self.mesh.bins - 1), 0, 1))
+        sums, starts = jnp.zeros(sizes.sum() * columns, rise.dtype), np.cumsum(sizes) - sizes
+        for i, across in enumerate((1 - rise, rise)):
+            group = jnp.where(side == 0, lowest + i, _GROUPS + (side > 0))
+            last, start = (lookup(jnp.asarray(x, jnp.int32), group) for x in (sizes - 1, starts))
+            pool = jnp.clip((position * last).astype(jnp.int32), 0, last - 1)
+            for j, along in enumerate((pool + 1 - position * last, position * last - pool)):
+                corner, share = (start + pool + j) * columns + first, computed_once(across * along)
+                sums = add_stencils(sums, corner[:, None], values * share[:, None])
+        return sums.reshape(-1, columns)
 
     def evidence(self, rows: Rows, layout: Layout, rows_a_weight: Array) -> Evidence:
         law, example = rows.noise.law, rows.noise.example
@@ -72,9 +69,7 @@ class Pools(Lattice):
             return 0, self._likelihood(law, w, chunk.noise.locate(w)).T
 
         columns = 2 + len(law.columns()) if law.averages else len(self.mesh.nodes)
-        (sums,) = self.tabulate(
-            rows, layout, (columns, summand), chunk=CHUNK if law.averages else _CHUNK
-        )
+        sums = self.tabulate(rows, layout, columns, summand, CHUNK if law.averages else _CHUNK)
         weights = sums[:, 0] if law.averages else sums.sum(1)
         # An empty pool is given the largest one's values, at no weight.
         used = weights > 1e-9
@@ -85,9 +80,8 @@ class Pools(Lattice):
             law = law.with_columns(dict(zip(law.columns(), fields, strict=True)))
             likelihood = self._likelihood(law, w, law.locate(w)).T
         selection = self._selection(rows, layout) if any(law.hides) else None
-        return Evidence.of(
-            rows_a_weight * weights, likelihood, selection, _HIDDEN_COST * self.mesh.hidden**2
-        )
+        cost = _HIDDEN_COST * self.mesh.hidden**2
+        return Evidence.of(rows_a_weight * weights, likelihood, selection, cost)
 
     def _likelihood(self, law: Any, w: Array, location: Any) -> Array:
         """Each row's likelihood at the nodes, which run along the first axis, with sum 1."""
@@ -100,17 +94,15 @@ class Pools(Lattice):
             law = self._rounded_limits(law)
             for sign, limit in ((-1, law.lower), (1, law.upper)):
                 w = w if limit is None else jnp.where(side == sign, limit, w)
-        log = law.log_prob(w, self._x()[:, None])
+        log = law.log_prob(w, self._x())
         log = jnp.where(log > -1e30, log, 1e3 * jnp.maximum(narrow, -1e20) - 1e6)
         log = jnp.where(wide > 0, log, 0)
         found = jax.nn.softmax(wide * (log - log.max(0)) + (1 - wide) * narrow, 0)
         if not law.additive:
             return found
         # Where rounding is coarser than the error, the error's exact shape hardly matters.
-        ends, sd = (
-            mesh.rounding(mesh.units.place(location.centre)),
-            location.width / mesh.units.unit,
-        )
+        ends = mesh.rounding(mesh.units.place(location.centre))
+        sd = location.width / mesh.units.unit
         z = (ends[:, None] - mesh.nodes[:, None]) / jnp.hypot(sd, mesh.widths[:, None] / 4)
         chances = jnp.diff(special.erf(z / math.sqrt(2)), axis=0)[0] + 1e-12
         rounded = (ends[1] - ends[0] > sd) & (jnp.diff(mesh.position(ends), axis=0)[0] > 1)
@@ -130,9 +122,9 @@ class Pools(Lattice):
 
     def _selection(self, rows: Rows, layout: Layout) -> tuple[Array, Array]:
         """Shares of the rows and their chances of being recorded, pooled by their limits."""
-        x, nodes = self._x()[:, None], np.linspace(0, 1, len(self.mesh.nodes), dtype=rows.dtype)
+        x, nodes = self._x(), np.linspace(0, 1, len(self.mesh.nodes), dtype=rows.dtype)
 
-        def selection(law: Observation) -> Array:
+        def selection(law: Any) -> Array:
             chances = (self._rounded_limits(law) if law.additive else law).selection(x)
             # A sharp limit is blurred as a narrow row is, or a row could lie where none is kept.
             return chances + jnp.diff(jnp.pad(chances, ((1, 1), (0, 0)), "edge"), 2, 0) / 8
@@ -149,19 +141,16 @@ class Pools(Lattice):
             for i, j in np.ndindex(2, 2):
                 share = v * (u[0] if i else 1 - u[0]) * (u[1] if j else 1 - u[1])
                 first = (cell[0] + i) * _SELECTIONS + cell[1] + j
-                sums = add_stencils(
-                    sums, first[:, None], (chances * (share / chances.sum(0))).T[:, None]
-                )
+                blocks = (chances * (share / chances.sum(0))).T[:, None]
+                sums = add_stencils(sums, first[:, None], blocks)
             return sums
 
         sums = rows.fold(visit, chunk=_CHUNK)
         return sums.sum(1) / sums.sum(), (sums + 1e-15) / (sums.max(1, keepdims=True) + 1e-15)
 
     def _x(self) -> Array:
-        """The nodes as values of X. The ends move off any bound, to their cells' middles."""
-        mesh = self.mesh
-        nodes = mesh.nodes.at[0].add(mesh.widths[0] / 2).at[-1].add(-mesh.widths[-1] / 2)
-        return nodes * mesh.units.unit + mesh.units.home
+        """The nodes as values of X, in a column."""
+        return self.mesh.inner_nodes[:, None] * self.mesh.units.unit + self.mesh.units.home
 
     def _in_cells(self, location: Location) -> Location:
         units = self.mesh.units
@@ -170,6 +159,6 @@ class Pools(Lattice):
         return Location(position, width, jnp.broadcast_to(location.side, position.shape))
 
     def _sizes(self) -> np.ndarray:
-        pitches = np.maximum(_KNEE * np.sinh(_RISE * np.arange(_GROUPS)) / _POOLS_A_WIDTH, 1)
+        pitches = np.clip(_KNEE * np.sinh(_RISE * np.arange(_GROUPS)) / _POOLS_A_WIDTH, 1, 16)
         pitches = np.append(pitches, [1, 1] * self.one_sided)
         return np.array([math.ceil((self.mesh.bins - 1) / p) + 1 for p in pitches], np.int32)

@@ -27,7 +27,7 @@ from jdeconv._rows.rows import Chunk, Rows, observed_rows
 _CHUNK = 256
 
 
-class Table(Result):
+class PaddedPosterior(Result):
     """The rows, padded to one of a few lengths, with the compiled methods of a `Posterior`."""
 
     units: Units
@@ -104,7 +104,7 @@ class Posterior(Result):
     Each call takes one pass over the rows, in memory that does not grow with their number.
     """
 
-    table: Table
+    table: PaddedPosterior
     shape: tuple[int, ...] = static()
 
     @classmethod
@@ -119,7 +119,9 @@ class Posterior(Result):
         sample = jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, sample)
         check = _first_failure(check, sample)
         check.raise_if_failed(check, sample)
-        return cls(check, Table(check, units, fit.pieces, fit.support, sample), plain.shape[:1])
+        return cls(
+            check, PaddedPosterior(check, units, fit.pieces, fit.support, sample), plain.shape[:1]
+        )
 
     def mean(self) -> Array:
         """E(X | W): the shrunken estimates."""

@@ -1,7 +1,7 @@
 """The distributions of X that `density` averages, as masses at the nodes of a mesh."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ from jdeconv._likelihood.laplace import Penalty, Prior
 from jdeconv._likelihood.mesh import Mesh
 from jdeconv._likelihood.splines import basis, bumps, derivatives
 
+_STAGES = 6
+
 
 class LogSpline(Prior):
     """log f is a spline, and its third derivative is noise whose variance changes along x."""
@@ -20,63 +22,100 @@ class LogSpline(Prior):
     widths: Array
 
     @classmethod
-    def on(cls, mesh: Mesh) -> Self:
+    def on(cls, mesh: Mesh, log_size: Array, tuned: Any) -> Self:
         widths, dtype = mesh.widths / mesh.scale, mesh.scale.dtype
-        *lower, third = derivatives(mesh)
+        *lower, third = derivatives(mesh, 2, jnp.exp(tuned["log_longest"]))
         # The penalty cannot see a parabola. Its level, slope and curvature have vague priors.
-        vague = np.array([1, 2, 3], dtype)
+        vague = jnp.exp(jnp.append(0, tuned["log_vague"]))
         knots = (jnp.pad(mesh.nodes[::2], 1, mode="edge") - mesh.centre) / mesh.spread
         means = jnp.stack([order.mean((1 + knots**2) ** -2) for order in lower]) / vague[:, None]
-        rough = third.roughness() * math.exp(-1)
-        rows = jnp.concatenate([means, rough])
+        outward = np.linspace(-1, 1, len(third.rows), dtype=dtype) ** 2
+        weights = jnp.exp(jnp.polyval(tuned["log_weight"], outward) + tuned["growth"] * log_size)
+        rows = jnp.concatenate([means, weights[:, None] * third.roughness()])
         # Divided differences are triangular, and taking their means leaves the determinant alone.
         corners = jnp.stack([order.rows[0, k] for k, order in enumerate(lower)]) / vague
-        log_det = jnp.log(jnp.concatenate([corners, jnp.diagonal(rough, 3)])).sum()
+        log_det = jnp.log(jnp.concatenate([corners, jnp.diagonal(rows[3:], 3)])).sum()
 
-        shapes = np.pad(6 * bumps(len(rough), 0.2, dtype), ((0, 0), (1, 0)), constant_values=2.5)
-        centre, u = np.zeros(len(rows), dtype), np.zeros(shapes.shape[1], dtype)
+        overall, broad, fine = jnp.exp(tuned["log_spreads"])
+        local = bumps(len(outward), 0.2, dtype) * jnp.geomspace(fine, broad, 15, dtype=dtype)
+        shapes = jnp.pad(jnp.column_stack([overall + 0 * outward, local]), ((3, 0), (0, 0)))
+        centre = (
+            jnp.zeros(len(rows), dtype).at[0].set(-1.5).at[2].set(tuned["curvature"] / vague[2])
+        )
         # The search starts rough, because a penalty is slow to relax over what it has flattened.
-        centre[0], u[0] = -1.5, 0.8
-        penalty = Penalty(rows, centre, log_det, np.pad(shapes, ((3, 0), (0, 0))), u, stages=8)
+        u = jnp.zeros_like(shapes[0]).at[0].set(1.5 / overall)
         # Equal masses leave no row so unlikely that it counts as a stray from the start.
         even = -jnp.log(widths * len(widths)) - 10 * mesh.hidden
         even = jnp.pad(even[1::2], (1, 2), mode="edge")
-        return cls(penalty, even, widths)
+        return cls(Penalty(rows, centre, log_det, shapes, u, stages=_STAGES), even, widths)
 
+    @jax.jit
     def values(self, theta: Array) -> Array:
         return self.widths * jnp.exp(matmul(basis(len(self.widths), 2, theta.dtype), theta))
 
 
-class NormalPair(Prior):
-    """Two normals, given their joint log mass, mean and log sd, and three numbers for their shape.
+class Pair(Prior):
+    """Two sinh-arcsinh laws, which are normal with no skew and tail.
 
-    Those are the log odds of the first, the distance between the two in their sds, and the log
-    ratio of those sds. Lengths are in units of the spread of W.
+    θ is their joint log mass, centre and log sd, the log odds of the first, the distance between
+    the two in their sds, the log ratio of those, and the skew and log weight of tail that they
+    share. Lengths are in units of the spread of W.
     """
 
     nodes: Array
     widths: Array
 
     @classmethod
-    def on(cls, mesh: Mesh, shape: Array) -> Self:
-        """The rows of `shape` are the prior means and sds of the last four numbers."""
-        mean, sd = jnp.concatenate([np.array([[0, 0], [1, 1]], shape.dtype), shape], 1)
-        penalty = Penalty(jnp.diag(1 / sd), mean / sd, -jnp.log(sd).sum())
+    def on(cls, mesh: Mesh, means: Array, log_sds: Array) -> Self:
+        """The prior of all but the first two numbers is given."""
+        mean, log_sd = (jnp.pad(given, (2, 0)) for given in (means, log_sds))
+        penalty = Penalty(jnp.diag(jnp.exp(-log_sd)), mean * jnp.exp(-log_sd), -log_sd.sum())
         return cls(
             penalty, mean, (mesh.nodes - mesh.centre) / mesh.spread, mesh.widths / mesh.spread
         )
 
+    @jax.jit
     def values(self, theta: Array) -> Array:
-        level, mean, log_sd, odds, distance, ratio = theta
-        share, variance = jax.nn.sigmoid(odds), jnp.exp(-ratio)
-        total = share * variance + (1 - share) / variance + share * (1 - share) * distance**2
+        level, centre, log_sd, odds, distance, ratio, skew, tail = theta
+        sides = np.array([[-1], [1]], theta.dtype)
+        shares, variances = jax.nn.sigmoid(-sides * odds), jnp.exp(sides * ratio)
+        total = jnp.sum(shares * variances) + shares.prod() * distance**2
         unit = jnp.exp(log_sd) * jax.lax.rsqrt(total)
+        # One narrower than this would fall between the nodes.
+        roots = jax.lax.rsqrt(variances * unit**2 + 0.4 * self.widths**2)
+        z = roots * (self.nodes - centre - sides * (1 - shares) * distance * unit)
 
-        def normal(offset: Array, variance: Array) -> Array:
-            # One narrower than this would fall between the nodes.
-            root = jax.lax.rsqrt(variance * unit**2 + 0.4 * self.widths**2)
-            return root * jnp.exp(level - (root * (self.nodes - mean - offset * unit)) ** 2 / 2)
+        # Its median stays at 0, and the normal's points ±1 stay 2 apart.
+        power = jnp.exp(tail)
+        lean, rise = jnp.exp(power * skew), jnp.exp(power * math.asinh(1))
+        half = (lean + 1 / lean) * (rise - 1 / rise) / 4
+        z = half * z + (lean - 1 / lean) / 2
+        root, sign = jnp.sqrt(1 + z**2), jnp.where(z < 0, -1, 1)
+        grown = jnp.exp(jnp.clip(sign * jnp.log(sign * z + root) / power - skew, -20, 20))
+        heights = jnp.exp(level - (grown - 1 / grown) ** 2 / 8) * (grown + 1 / grown) / root
+        factor = half / (power * math.sqrt(8 * math.pi))
+        return factor * self.widths * jnp.sum(shares * roots * heights, 0)
 
-        left = share * normal((share - 1) * distance, variance)
-        right = (1 - share) * normal(share * distance, 1 / variance)
-        return self.widths * (left + right) / math.sqrt(2 * math.pi)
+
+class Beta(Prior):
+    """A beta law between the bounds of X, which is a gamma law where one is infinitely far.
+
+    θ is the level, slope and curvature of log f at the middle node, in units of the spread of W.
+    """
+
+    design: Array
+    widths: Array
+
+    @classmethod
+    def on(cls, mesh: Mesh, limits: Array) -> Self:
+        middle = mesh.nodes[mesh.cells // 2]
+        x, room = (mesh.inner_nodes - middle) / mesh.spread, (limits - middle) / mesh.spread
+        low, high = jnp.abs(room)[:, None] * jnp.log1p(-x / room[:, None])
+        slope = (room[0] * low + room[1] * high) / (room[0] - room[1])
+        design = jnp.stack([jnp.ones_like(x), slope, (low + high) / jnp.sum(1 / jnp.abs(room))], 1)
+        mean, sd = np.array([[-1, 0, 1], [1, 2, 3]], x.dtype)
+        penalty = Penalty(jnp.diag(1 / sd), mean / sd, -np.log(sd).sum())
+        return cls(penalty, jnp.asarray(mean), design, mesh.widths / mesh.spread)
+
+    def values(self, theta: Array) -> Array:
+        return self.widths * jnp.exp(matmul(self.design, theta))

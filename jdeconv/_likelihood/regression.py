@@ -28,7 +28,7 @@ from jdeconv._likelihood.outcome import Outcomes
 from jdeconv._likelihood.responses import Responses
 from jdeconv._likelihood.study import Study, fit
 from jdeconv._likelihood.support import Support
-from jdeconv._likelihood.tuned import CURVE
+from jdeconv._likelihood.tuned import constants
 from jdeconv._rows.rows import Rows, given_y, observed_rows
 
 
@@ -88,17 +88,17 @@ def regression(
 
 
 def _regression(study: Study, rows: Rows) -> LikelihoodCurve:
-    responses = _tabulated(study, rows)
-    return _fitted(fitted(study), study.mesh, study.evidence, responses, rows.y_offset)
+    responses = tabulated(study, rows)
+    return from_responses(fitted(study), study.mesh, study.evidence, responses, rows.y_offset)
 
 
-@compiled()
-def _tabulated(study: Study, rows: Rows) -> Responses:
+@compiled(lightly=True)
+def tabulated(study: Study, rows: Rows) -> Responses:
     return Responses.of(study, rows)
 
 
-@compiled()
-def _fitted(
+@compiled(lightly=True)
+def from_responses(
     density: LikelihoodDensity,
     mesh: Mesh,
     evidence: Evidence,
@@ -106,7 +106,7 @@ def _fitted(
     y_offset: Array,
     tuned: Any = None,
 ) -> LikelihoodCurve:
-    tuned = tuned or {name: np.array(x, density.dtype) for name, x in CURVE.items()}
+    tuned = tuned or constants("curve", density.dtype)
     masses = jnp.exp(density.pieces.log(mesh.nodes)) * mesh.widths
     outcomes = Outcomes.of(responses, evidence.likelihood * masses)
     prior = Curves.on(mesh, masses, outcomes, tuned)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.numerics import cell_of, matmul
+from jdeconv._base.numerics import cell_of, computed_once, horner, matmul
 from jdeconv._base.pytree import Pytree
-from jdeconv._base.splines import bspline_pieces, stencil
+from jdeconv._base.splines import bspline_pieces
 from jdeconv._likelihood.histogram import counted
 from jdeconv._likelihood.study import Study
 from jdeconv._rows.rows import Chunk, Rows, column_y
@@ -76,36 +76,31 @@ class Responses(Pytree):
         edges = jnp.where(piled, (ends + nearest) / 2, jnp.clip(ends + room, -_REACH, _REACH))
         step = jnp.where(binary, 1, edges[1] - edges[0]) / LEVELS
 
-        def standard(chunk: Chunk) -> Array:
-            return jnp.where(chunk.weights != 0, (column_y(chunk) - mean) / sd, 0)
-
         def levels(chunk: Chunk) -> tuple[Array, Array]:
-            """Three spare columns at each end take what spills over, and the rows beyond."""
-            y = standard(chunk)
-            first, u = cell_of(jnp.clip((y - edges[0]) / step, 0, LEVELS) + 1.5, LEVELS + 2)
-            below, above = (y < edges[0])[:, None], (y > edges[1])[:, None]
-            shares = stencil(bspline_pieces(4, u.dtype), u)
-            shares = jnp.where(below | above, np.arange(4) == 3 * above, shares)
-            return jnp.where(below[:, 0], 0, jnp.where(above[:, 0], LEVELS + 2, first)), shares
+            """A row within the edges adds to four levels, and one beyond adds its powers."""
+            y = computed_once(jnp.where(chunk.weights != 0, (column_y(chunk) - mean) / sd, 0))
+            first, u = cell_of(jnp.clip((y - edges[0]) / step, 0, LEVELS) + 0.5, LEVELS + 1)
+            beyond = (y < edges[0]) | (y > edges[1])
+            shares = [
+                jnp.where(beyond, y**k * (k < 3), horner(piece, u))
+                for k, piece in enumerate(bspline_pieces(4, u.dtype).T)
+            ]
+            first = jnp.where(beyond, LEVELS + jnp.where(y < edges[0], 4, 8), first)
+            return first, jnp.stack(shares, 1)
 
-        def powers(chunk: Chunk) -> tuple[int, Array]:
-            return 0, jnp.stack([standard(chunk) ** k for k in range(3)], 1)
-
-        sums = study.lattice.tabulate(rows, study.layout, (LEVELS + 6, levels), (3, powers))
-        table, moments = (study.lattice.merged(part) * study.rows_a_weight for part in sums)
-        fold = np.r_[0, np.clip(np.arange(-1, LEVELS + 3), 1, LEVELS), LEVELS + 1]
-        table = jnp.maximum(matmul(table, np.eye(LEVELS + 2, dtype=rows.dtype)[fold]), 0)
-        return cls(
-            mean,
-            (high > low) * sd,
-            ends,
-            edges,
-            piled,
-            gap,
-            table,
-            moments.T,
-            jnp.asarray(study.lattice.bin_of),
+        sums = study.lattice.tabulate(rows, study.layout, LEVELS + 12, levels)
+        within, below, above = jnp.split(
+            study.lattice.merged(sums) * study.rows_a_weight, [LEVELS + 4, LEVELS + 8], 1
         )
+        # The B-spline keeps a row's mean, and adds a third of a step² to its square.
+        y = edges[0] + step * (np.arange(-2, LEVELS + 2, dtype=rows.dtype) + 0.5)
+        moments = (
+            matmul(within, jnp.stack([y**0, y, y**2 - step**2 / 3], 1)) + (below + above)[:, :3]
+        )
+        fold = np.eye(LEVELS, dtype=rows.dtype)[np.clip(np.arange(-2, LEVELS + 2), 0, LEVELS - 1)]
+        table = jnp.maximum(jnp.hstack([below[:, :1], matmul(within, fold), above[:, :1]]), 0)
+        bin_of = jnp.asarray(study.lattice.bin_of)
+        return cls(mean, (high > low) * sd, ends, edges, piled, gap, table, moments.T, bin_of)
 
     def blur(self) -> Array:
         """A matrix that shares each level between its neighbours, enough to hide a discrete Y."""

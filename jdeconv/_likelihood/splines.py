@@ -41,14 +41,14 @@ class Derivative(NamedTuple):
         return matmul(weights, self.rows) / weights.sum()
 
 
-def derivatives(mesh: Mesh, stride: int = 2) -> list[Derivative]:
+def derivatives(mesh: Mesh, stride: int, longest: Array) -> list[Derivative]:
     """Those of orders 0 to 3, for a knot at every `stride`-th node, in units of the mesh's scale.
 
-    Long stretches between knots are shortened, so that the penalty does not ask one polynomial to
-    carry on across a gap or a far tail.
+    Stretches between knots are shortened to `longest` times the usual one, so that the penalty does
+    not ask one polynomial to carry on across a gap or a far tail.
     """
     steps = jnp.pad(jnp.diff(mesh.nodes[::stride]), 1, mode="edge") / mesh.scale
-    longest = 4 / jnp.mean(1 / steps)
+    longest = longest / jnp.mean(1 / steps)
     steps = longest * jnp.tanh(steps / longest)
     identity = jnp.eye(len(steps) + 1, dtype=steps.dtype)
     orders = [Derivative(identity, jnp.pad(steps, (1, 0), mode="edge"))]

@@ -64,7 +64,7 @@ def fit(
         return None
 
     def attempt(plan: Plan, data: Rows | Summary, support: Support) -> Any:
-        first_pass = _from_rows if isinstance(data, Rows) else _from_summary
+        first_pass: Any = _from_rows if isinstance(data, Rows) else _from_summary
         changed, layout, histogram, blur = first_pass(data, plan.cells)
         if layout.check.ends_the_call:
             return Result(layout.check)
@@ -76,7 +76,7 @@ def fit(
     return planned(attempt, sized(cells, mesh or COARSE), finer, data, support)
 
 
-@jax.jit(static_argnames="cells")
+@compiled("cells", lightly=True)
 def _from_rows(rows: Rows, cells: int) -> tuple[Rows | None, Layout, Histogram, float]:
     """The rows if they had to be `located`, their check and range, and their histogram."""
     layout, law = check_rows(rows), rows.noise
@@ -104,7 +104,7 @@ def _from_summary(summary: Summary, cells: int) -> tuple[Rows, Layout, Histogram
     return rows, layout, histogram, axis.step * (summary.grid.resolution.order / 12) ** 0.5
 
 
-@compiled("cells")
+@compiled("cells", lightly=True)
 def _study(
     rows: Any, layout: Layout, histogram: Histogram, blur: Array, support: Support, cells: int
 ) -> Study:
@@ -119,9 +119,8 @@ def _study(
         support = support.within(law.law.support, law.ends)
     limits = support.limits(units) if any(support.bounded) or not law.additive else None
     mesh = Mesh.over(histogram, law, limits, cells)
-    lattice = (
-        Bins.of(mesh, law, layout) if isinstance(law, Noise) else Pools(mesh, not law.law.averages)
-    )
+    binned = isinstance(law, Noise)
+    lattice = Bins.of(mesh, law, layout) if binned else Pools(mesh, not law.law.averages)
     evidence = lattice.evidence(rows, weighed, rows_a_weight)
     check = _resolved(check, *jax.lax.stop_gradient((histogram, mesh)), blur / units.unit)
     return Study(check, layout, lattice, evidence, support, rows_a_weight)
@@ -132,9 +131,8 @@ def _resolved(check: Check, histogram: Histogram, mesh: Mesh, blur: Array) -> Ch
     steps, cells = jnp.diff(mesh.nodes), jnp.diff(mesh.position(histogram.x))
     finest = len(histogram.x) >= _MOST_CELLS
     blurred = matmul(histogram.counts[1:], (cells > 0.7).astype(cells.dtype)) / histogram.size
-    check = check.require(
-        ((blurred < 0.01) | finest) & (2 * blur < steps.min()), Status.GRID_TOO_COARSE
-    )
+    sharp = ((blurred < 0.01) | finest) & (2 * blur < steps.min())
+    check = check.require(sharp, Status.GRID_TOO_COARSE)
     worst = jnp.argmin(steps / jnp.abs(mesh.nodes[1:]))
     far, step = mesh.nodes[1:][worst], steps[worst]
     enough = step > 4 * jnp.finfo(step.dtype).eps * jnp.abs(far)

@@ -14,7 +14,7 @@ from jdeconv._base.pytree import static
 from jdeconv._base.status import Result
 from jdeconv._base.tracing import is_traced
 from jdeconv._workflow import ends
-from jdeconv._workflow.refits import Study, per_row
+from jdeconv._workflow.refits import Refitter, per_row
 from jdeconv._workflow.resampling import Clusters, handfuls, quarters
 from jdeconv._workflow.stand_in import RefusedError, Role, role
 from jdeconv._workflow.surveys import Survey
@@ -110,7 +110,7 @@ def interval(
         raise TypeError("replicate_scale needs replicate_weights.")
     others = {"weights": weights, "clusters": clusters, "replicate_weights": replicate_weights}
     require_one_index(per_row(columns) | others)
-    study = Study(statistic, columns, weights, batch_size)
+    study = Refitter(statistic, columns, weights, batch_size)
     draws, splits = jax.random.split(jax.random.key(0) if key is None else key)
     if replicate_weights is None:
         design: Clusters | Survey

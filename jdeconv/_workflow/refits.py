@@ -26,7 +26,7 @@ _BATCH, _ROWS = 16, 2**22
 _UNFIT = (ValueError, TypeError, IndexError)
 
 
-class Study:
+class Refitter:
     """A statistic with its columns. Its values are flat, and all NaN where a refit failed."""
 
     def __init__(

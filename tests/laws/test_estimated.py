@@ -70,9 +70,11 @@ def test_heavy_tailed_errors_do_not_inflate_the_variance_of_x():
         rng = np.random.default_rng(seed)
         w, u = rng.normal(size=N) + rng.standard_t(3, N), rng.standard_t(3, N)
         fit = jd.density(w, jd.noise.from_sample(u))
-        found.append([np.diff(fit.quantile([0.25, 0.75]))[0] / 1.349, fit.var()])
+        known = jd.density(w, jd.noise.StudentT(sd=3**0.5, df=3))
+        found.append([np.diff(fit.quantile([0.25, 0.75]))[0] / 1.349, fit.var(), known.var()])
     np.testing.assert_allclose(np.array(found)[:, 0], 1, atol=0.1)
-    assert np.median(found, 0)[1] == pytest.approx(1, abs=0.1)
+    _, estimated, known = np.median(found, 0)
+    assert known == pytest.approx(1, abs=0.1) and estimated == pytest.approx(known, abs=0.08)
 
 
 @pytest.mark.slow
@@ -132,3 +134,11 @@ def test_derivatives_and_float32(source, name, x64):
     assert_derivatives(value, 0.1, rtol=1e-3)
     single, double = (LAWS[source](u.astype(dtype), None).pdf(Z.astype(dtype)) for dtype in "fd")
     assert single.dtype == np.float32 and gap(single, double) < 1e-4
+
+
+def test_one_wild_error_does_not_decide_the_law():
+    u, x = errors("normal", N), np.random.default_rng(1).normal(size=1000)
+    w, wild = x + 0.5 * u[:1000], jd.noise.from_sample(np.append(0.5 * u[1:], 1e6))
+    assert abs(wild.mean) < 0.05 and wild.sd < 1.5
+    expected = jd.density(w, jd.noise.from_sample(0.5 * u)).quantile([0.1, 0.5, 0.9])
+    np.testing.assert_allclose(jd.density(w, wild).quantile([0.1, 0.5, 0.9]), expected, atol=0.03)

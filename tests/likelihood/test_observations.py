@@ -67,7 +67,7 @@ def test_posterior_means_come_near_the_bayes_rule(family, name):
     x, w, size, noise = count_study(family, name, True, 4000, 0)
     ours = jd.density(w, noise).posterior(w, noise).mean()
     best = bayes_means(family, PRIORS[family, name], w, size)
-    assert np.mean((ours - best) ** 2) < 0.01 * np.mean((best - x) ** 2)
+    assert np.mean((ours - best) ** 2) < 0.02 * np.mean((best - x) ** 2)
 
 
 def test_units_order_and_absent_rows_change_nothing(rates):

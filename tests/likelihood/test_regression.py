@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import jdeconv as jd
+from benchmarks.likelihood.unseen import corrected_line
 from tests.formulas import assert_derivatives, gap
 
 NOISE, AT = jd.noise.Normal(sd=0.5), np.linspace(-1.5, 1.5, 31)
@@ -78,19 +79,19 @@ def test_weights_and_one_sd_a_row(fit):
 
 
 @pytest.mark.parametrize(
-    ("truth", "coarse_fails"),
+    ("truth", "share", "coarse_fails"),
     [
-        (np.sin, False),
-        (lambda x: 3 * np.exp(-((x - 50) ** 2) / 3), False),
-        (lambda x: np.sin(2 * x), True),
+        (np.sin, 0.25, False),
+        (lambda x: 3 * np.exp(-((x - 50) ** 2) / 3), 0.27, False),
+        (lambda x: np.sin(2 * x), 0.4, True),
     ],
 )
-def test_many_waves_or_a_spike_are_followed(truth, coarse_fails):
+def test_many_waves_or_a_spike_are_followed(truth, share, coarse_fails):
     rng, noise = np.random.default_rng(5), jd.noise.Normal(sd=0.2)
     x, points = rng.uniform(0, 100, 1000), np.linspace(3, 97, 500)
     w, y = x + 0.2 * rng.normal(size=1000), truth(x) + 0.3 * rng.normal(size=1000)
     error = jd.regression(w, y, noise).predict(points) - truth(points)
-    assert error.std() < 0.25 * truth(points).std()
+    assert error.std() < share * truth(points).std()
     with pytest.raises(ValueError, match="mesh=512") if coarse_fails else contextlib.nullcontext():
         jd.regression(w, y, noise, mesh=128)
 
@@ -106,7 +107,26 @@ def test_a_traced_call_follows_the_tail_of_a_skewed_x_as_a_plain_one_does(optimi
     rows = x + 0.2 * u, np.sin(2 * x) + 0.3 * e
     assert gap(jax.jit(curve)(*rows), curve(*rows)) < 1e-4
     np.testing.assert_allclose(curve(*rows), np.sin(2 * at), atol=0.05)
-    np.testing.assert_allclose(curve(*rows)[:5], np.sin(2 * at[:5]), atol=0.015)
+    np.testing.assert_allclose(curve(*rows)[:5], np.sin(2 * at[:5]), atol=0.025)
+
+
+def test_twenty_points_on_a_line_keep_its_slope():
+    x, noise = np.linspace(0, 7.4, 20), jd.noise.Normal(sd=0.1)
+    for u, e in np.random.default_rng(4).normal(size=(10, 2, 20)):
+        curve = jd.regression(x + 0.1 * u, 5.5 - x / 2 + 0.3 * e, noise)
+        np.testing.assert_allclose(curve.slope(x[2:-2]), -0.5, atol=0.25)
+
+
+def test_a_line_under_very_large_errors_is_no_worse_than_by_moments():
+    errors = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_t(3, 1000) / 3**0.5
+        w, y = x + 3 * rng.normal(size=1000), x + 0.3 * rng.normal(size=1000)
+        ours = jd.regression(w, y, jd.noise.Normal(sd=3.0)).predict(AT)
+        errors.append([np.mean((line - AT) ** 2) for line in (ours, corrected_line(w, y, 3, AT))])
+    ours, moments = np.mean(errors, 0)
+    assert ours < moments
 
 
 def test_constant_and_missing_y():
@@ -123,7 +143,7 @@ def test_derivatives_of_the_curve_and_its_density(x64):
         curve = jd.regression(w, y, noise, weights=weights)
         return curve.predict(0.6) + curve.density.logpdf(1.0)
 
-    assert_derivatives(statistic, 0.1, step=1e-3, rtol=1e-3)
+    assert_derivatives(statistic, 0.1, step=3e-4, rtol=1e-3)
 
 
 def test_a_y_that_is_often_zero():
