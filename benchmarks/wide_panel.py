@@ -1,7 +1,7 @@
 """A wider panel than `panel.py`: skewed, bounded, heavy-tailed, sharp-edged and multimodal targets.
 
-The constants of `density` were set on `DEVELOPMENT` and on `panel.py`. `UNSEEN` took no part in it.
-Cells are numbered from 2000, so their samples differ from those that set the constants.
+No constant of `density` was set on these cells. Many `DEVELOPMENT` targets are from families that
+did set them, and few of those in `UNSEEN`.
 """
 
 import itertools

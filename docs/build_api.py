@@ -32,6 +32,7 @@ RESULTS = {
     "A summary": (RunningSummary, "rows outside"),
 }
 MEMBERS = {
+    jd.noise.Observation: "log_prob at_most at_least possible",
     jd.noise.Noise: "cf pdf logpdf cdf sample mean single standard_cf",
     jd.noise.MultivariateNormal: "cf pdf logpdf sample",
     jd.kernels.Kernel: "profile transform second_moment",

@@ -1,8 +1,11 @@
 """Speed jobs for `density` and `regression`: float64 NumPy input to finished values."""
 
+import functools
 from typing import Any
 
 import jax
+import numpy as np
+from scipy import special
 
 import jdeconv as jd
 from benchmarks.harness import SD, Data, Job, X
@@ -22,6 +25,19 @@ def shrunken(d: Data) -> Any:
     return jd.density(d.w, NOISE).posterior(d.w, NOISE).mean()
 
 
+@functools.cache
+def successes(n: int) -> tuple[Any, Any]:
+    """Those of `time_peers.R`, in 5 to 60 trials."""
+    rng = np.random.default_rng(2027)
+    x, trials = rng.choice([-2.5, 2.5], n) + rng.normal(size=n), rng.integers(5, 61, n)
+    return rng.binomial(trials, special.expit(x / 3)), trials
+
+
+def binomial(d: Data) -> Any:
+    w, trials = successes(len(d.w))
+    return jd.density(w, jd.noise.Binomial(trials)).pdf(X / 16 + 0.5)
+
+
 def curve(d: Data) -> Any:
     return jd.regression(d.w, d.y, NOISE).predict(X)
 
@@ -38,6 +54,8 @@ JOBS = [
     Job("interval for a share from density", 1000, share_interval, "deconvolve_plugin", 0.2),
     Job("density", 1000, default, "deconvolve_plugin", 100),
     Job("density", 10**6, default, "deconvolveR", 2),
+    Job("density, binomial", 10**5, binomial, "deconvolveR_binomial", 200),
+    Job("density, binomial", 10**6, binomial),
     Job("regression", 250, curve, "deconvolve_simex", 1000),
     Job("regression", 10**6, curve),
     Job("density, one sd a row", 5000, per_row),
