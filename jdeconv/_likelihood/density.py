@@ -109,8 +109,12 @@ def from_evidence(
     pairs = jax.lax.map(pair, (tuned["pair_means"], tuned["pair_log_sds"]))
     models = [jax.tree.map(lambda x: x[None], spline), pairs]
     log_priors = jnp.pad(tuned["log_priors"] + tuned["log_priors_slope"] * log_size, (1, 0))
-    if any(support.bounded):
-        models.append(jax.tree.map(lambda x: x[None], model(Beta.on(mesh, limits))))
+    if any(support.bounded) or support.narrowed:
+        # Only the values may show that there is no bound. The model is then fitted, and left out.
+        bounded = jnp.isfinite(support.ends[0]).any()
+        beyond = mesh.nodes[np.array([0, -1])] + np.array([-1, 1], dtype) * mesh.spread
+        *beta, sound = model(Beta.on(mesh, jnp.where(bounded, limits, beyond)))
+        models.append([x[None] for x in (*beta, sound & bounded)])
         # Beside a bound it is the usual choice, as one normal is without one.
         log_priors = jnp.append(log_priors, log_priors[1])
     masses, scores, freedoms, sound = map(jnp.concatenate, zip(*models, strict=True))

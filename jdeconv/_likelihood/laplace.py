@@ -77,7 +77,7 @@ def laplace(prior: Prior, evidence: Any) -> Mode:
     if penalty.bumps is None:
         return _mode(prior, evidence, jnp.ones_like(penalty.rows[:, 0]), first)[0]
 
-    def stage(state: tuple[Mode, Array], _: None) -> tuple[tuple[Mode, Array], None]:
+    def stage(state: tuple[Mode, Array], count: Array) -> tuple[tuple[Mode, Array], None]:
         last, u = state
         scales = jnp.exp(-matmul(penalty.bumps, u) / 2)
         found, residuals, spread = _mode(prior, evidence, scales, last)
@@ -85,9 +85,13 @@ def laplace(prior: Prior, evidence: Any) -> Mode:
         learnt = _projection(scales[:, None] * penalty.rows) - matmul(spread, spread.T)
         move, log_volume = _scoring_step(penalty.bumps, u, residuals**2, learnt)
         log_marginal = found.log_marginal + log_volume - jnp.sum(u**2) / 2
-        return (found._replace(log_marginal=log_marginal), u + move), None
+        # With tens of millions of rows, a still weaker penalty can be lost in the rounding of their
+        # information. The stage before then stands: it is the mode under a slightly stiffer one.
+        usable = jnp.isfinite(log_marginal) | (count == 0)
+        revised = found._replace(log_marginal=log_marginal), u + move
+        return jax.tree.map(lambda new, old: jnp.where(usable, new, old), revised, state), None
 
-    return jax.lax.scan(stage, (first, penalty.u), length=penalty.stages)[0][0]
+    return jax.lax.scan(stage, (first, penalty.u), jnp.arange(penalty.stages))[0][0]
 
 
 def _guess(prior: Prior, evidence: Any) -> Mode:

@@ -19,6 +19,8 @@ class Support(Pytree):
 
     ends: Points
     bounded: tuple[bool, bool] = static()
+    #: Whether a law may have narrowed them without declaring it.
+    narrowed: bool = static(default=False)
 
     @classmethod
     def of(cls, given: Any, dtype: np.dtype, unit: str | None) -> Self:
@@ -43,7 +45,7 @@ class Support(Pytree):
         inner = jnp.stack([self.ends[0][0] < ends[0], self.ends[0][1] > ends[1]])
         low, high = np.isfinite(declared) | self.bounded
         ends = jnp.where(inner, ends, self.ends[0].astype(ends.dtype))
-        return self.replace(ends=(ends, None), bounded=(bool(low), bool(high)))
+        return self.replace(ends=(ends, None), bounded=(bool(low), bool(high)), narrowed=True)
 
     def limits(self, units: Units) -> Array:
         """The bounds in these units, where infinity is only very far."""
