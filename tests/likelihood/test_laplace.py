@@ -109,7 +109,7 @@ def test_a_spline_has_the_mode_and_the_marginal_likelihood_of_the_formula():
         return widths * np.exp(basis @ theta), volume - value
 
     ours, theirs = [], []
-    for factor in (1, 0.2):
+    for factor in (1, 0.1):
         strength = np.r_[np.ones(3), np.full(64, factor)]
         penalty = prior.penalty.replace(
             rows=(rows * strength[:, None]).astype("f"),
