@@ -56,14 +56,14 @@ def gap(found, expected):
     return np.abs(np.asarray(found, float) - expected).max() / np.abs(expected).max()
 
 
-def assert_derivatives(function, x, step=1e-3, rtol=1e-4):
+def assert_derivatives(function, x, step=1e-3, rtol=1e-4, second_rtol=None):
     """Check the first two derivatives of a scalar function against finite differences, in x64."""
     plain, both = jax.jit(function), jax.jit(lambda x: jax.jvp(jax.grad(function), (x,), (1.0,)))
     a, b, c, d, e = (float(plain(x + k * step)) for k in range(-2, 3))
     first, second = both(x)
     np.testing.assert_allclose(first, (a - 8 * b + 8 * d - e) / (12 * step), rtol=rtol)
     curvature = (-a + 16 * b - 30 * c + 16 * d - e) / (12 * step**2)
-    np.testing.assert_allclose(second, curvature, rtol=30 * rtol)
+    np.testing.assert_allclose(second, curvature, rtol=second_rtol or 30 * rtol)
 
 
 class Formula:

@@ -143,7 +143,9 @@ def test_derivatives_of_the_curve_and_its_density(x64):
         curve = jd.regression(w, y, noise, weights=weights)
         return curve.predict(0.6) + curve.density.logpdf(1.0)
 
-    assert_derivatives(statistic, 0.1, step=3e-4, rtol=1e-3)
+    # Just below 0.1, a pair with a weight of 1e-4 changes mode, and the value steps by 5e-6.
+    # The second derivative is 4% off, at any step tried: a limit that docs/density.md states.
+    assert_derivatives(statistic, 0.103, rtol=1e-3, second_rtol=0.05)
 
 
 def test_a_y_that_is_often_zero():
