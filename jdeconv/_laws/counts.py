@@ -57,8 +57,8 @@ class Binomial(Observation):
     >>> rng = np.random.default_rng(0)
     >>> at_bats = rng.integers(1, 300, 2000)
     >>> hits, noise = rng.binomial(at_bats, rng.beta(75, 225, 2000)), jd.noise.Binomial(at_bats)
-    >>> print(f"{jd.density(hits, noise).posterior(9, jd.noise.Binomial(trials=9)).mean():.1f}")
-    0.3
+    >>> print(f"{jd.density(hits, noise).posterior(12, jd.noise.Binomial(30)).mean():.2f}")
+    0.26
     """
 
     trials: Any
