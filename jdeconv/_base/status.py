@@ -43,6 +43,7 @@ class Status(enum.IntEnum):
     BAD_COUNTS = 23
     ALTERED = 24
     NEEDS_X64 = 25
+    COVARIATES_NOT_FINITE = 26
 
 
 _DROP = "Drop those rows, or give them weight 0."
@@ -51,6 +52,8 @@ _MESSAGES = {
     Status.W_NOT_FINITE: "w has {0:.0f} missing or non-finite values (NaN or infinity), as the "
     "logarithm of a zero or negative value also is. " + _DROP,
     Status.Y_NOT_FINITE: "y has {0:.0f} missing or non-finite values (NaN or infinity). " + _DROP,
+    Status.COVARIATES_NOT_FINITE: "covariates has missing or non-finite values in {0:.0f} rows. "
+    + _DROP,
     Status.BAD_WEIGHTS: "weights has {0:.0f} negative, NaN or infinite values. "
     "Use finite weights of 0 or more.",
     Status.BAD_NOISE: "The noise has a negative or NaN sd, or another invalid parameter, in "

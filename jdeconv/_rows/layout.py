@@ -72,6 +72,8 @@ def check_rows(sample: Rows, partial: bool = False) -> Layout:
             flags["present"] = present
         if rows.y is not None:
             flags["y"] = present & ~jnp.isfinite(rows.y)
+        if rows.covariates:
+            flags["covariates"] = present & ~jnp.isfinite(sum(rows.covariates))
         counts = {name: flag.astype(jnp.int32) for name, flag in flags.items()}
         return counts, {
             name: sort_key(jnp.where(present, x, -jnp.inf)) for name, x in extremes.items()
@@ -113,6 +115,7 @@ _FAULTS = {
     "weights": Status.BAD_WEIGHTS,
     "w": Status.W_NOT_FINITE,
     "y": Status.Y_NOT_FINITE,
+    "covariates": Status.COVARIATES_NOT_FINITE,
     "noise": Status.BAD_NOISE,
     "counts": Status.BAD_COUNTS,
     "impossible": Status.IMPOSSIBLE,

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
@@ -65,11 +66,14 @@ def largest(weights: Any) -> float:
 
 def packed(values: Any, size: int, dtype: np.dtype, operation: np.ufunc, operand: Any) -> Any:
     """`operation(values, operand)` as a new padded column, which JAX can use without a copy."""
-    if not _on_host(values):
+    if not _on_host(values) or is_traced(operand):
         if values is None:
             return None
         values = values.astype(dtype)
-        return values - operand if operation is np.subtract and operand else values
+        moved = is_traced(operand) or operand
+        if len(values) < size:
+            values = jnp.pad(values, (0, size - len(values)))
+        return values - operand if operation is np.subtract and moved else values
     memory = np.empty(size + 16, dtype)
     aligned = -memory.ctypes.data % 64 // dtype.itemsize
     column = memory[aligned : aligned + size]

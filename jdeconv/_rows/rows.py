@@ -17,6 +17,7 @@ from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.status import Status, explain
 from jdeconv._laws.noise import Noise
 from jdeconv._laws.observation import Observation
+from jdeconv._rows.covariates import Terms
 from jdeconv._rows.packing import (
     automatic,
     bulk,
@@ -39,6 +40,7 @@ class Chunk(Pytree):
     y: Array | None
     #: How many times each row occurred, if not once.
     counts: Array | None = None
+    covariates: tuple[Array, ...] = ()
 
     @property
     def present(self) -> Array:
@@ -82,6 +84,9 @@ class Rows(Pytree):
     y_offset: Any
     log_unit: Any
     counts: Array | None = None
+    #: One column for each label of the `terms`.
+    covariates: tuple[Array, ...] = ()
+    terms: Terms | None = None
     #: The number of devices over which the rows are split.
     devices: int = static(default=1)
     #: The unit that w came with.
@@ -130,7 +135,7 @@ class Rows(Pytree):
         return functools.reduce(combine, each)
 
     def _columns(self) -> tuple[Any, ...]:
-        own = {name: getattr(self, name) for name in ("w", "weights", "y", "counts")}
+        own = {name: getattr(self, name) for name in ("w", "weights", "y", "counts", "covariates")}
         return own, self.noise.columns()
 
     def _rows(self, columns: Any, first: Any) -> Chunk:
@@ -162,12 +167,18 @@ def observed_rows(
     y: Any = None,
     counts: Any = None,
     offset: float | None = None,
+    covariates: Any = None,
+    terms: Terms | None = None,
 ) -> Rows:
     """Check the columns' types and shapes. `check_rows` checks their values.
 
-    Chunks of one data set share a given `offset`, and may be empty.
+    Chunks of one data set share a given `offset`, and may be empty. New rows for a fit have their
+    `covariates` read by its `terms`.
     """
-    given, noise, unit = aligned(w, noise, weights=weights, y=y, counts=counts)
+    if covariates is not None and terms is None:
+        terms = Terms.of(covariates)
+    table = {f"covariate {k}": x for k, x in terms.columns(covariates).items()} if terms else {}
+    given, noise, unit = aligned(w, noise, weights=weights, y=y, counts=counts, **table)
     given, fields = (
         {k: automatic(x) for k, x in part.items()} for part in (given, noise.columns())
     )
@@ -190,6 +201,8 @@ def observed_rows(
     noise = jax.tree.map(lambda leaf: cast(leaf, dtype, unit), shared).with_columns(
         {k: pack(x, offset if k.split(".")[-1] in noise.limits else 0) for k, x in fields.items()}
     )
+    if terms and terms.offsets is None:
+        terms = terms.replace(offsets=tuple(bulk(given[k], weights, dtype) for k in table))
     return Rows(
         pack(w, offset),
         noise,
@@ -200,6 +213,8 @@ def observed_rows(
         y_offset,
         dtype.type(np.log(top)),
         pack(counts),
+        tuple(map(pack, map(given.get, table), terms.offsets)) if terms else (),
+        terms,
         devices_of(w),
         unit,
     )

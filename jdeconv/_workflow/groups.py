@@ -17,8 +17,8 @@ from jdeconv._base.metadata import require_one_index, unit_of
 from jdeconv._base.numerics import power_of_two
 from jdeconv._base.status import Status
 from jdeconv._laws.observation import Observation
+from jdeconv._rows.labels import sorted_labels
 from jdeconv._rows.rows import aligned, given_y
-from jdeconv._workflow.labels import sorted_labels
 
 # The rows and grid cells that one device works on at a time, and the cells of all fits together.
 _WORK, _MOST_CELLS = 2**19, 2**26

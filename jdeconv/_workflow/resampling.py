@@ -10,7 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._workflow.labels import sorted_labels
+from jdeconv._rows.labels import sorted_labels
 
 # The fewest rows, with a few to spare, from which an error law can still be estimated.
 _HANDFUL = 24

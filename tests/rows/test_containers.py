@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 import jdeconv as jd
 from benchmarks.estimators import CURVES, NAMES, fitted
 from jdeconv._base.containers import numbers
+from jdeconv._rows.labels import sorted_labels
 from jdeconv._rows.rows import observed_rows
-from jdeconv._workflow.labels import sorted_labels
 
 Z = np.random.default_rng(0).normal(size=(3, 240))
 W, Y, NOISE = Z[0] + 0.3 * Z[1], 2 * Z[0] + 0.2 * Z[2], jd.noise.Normal(sd=0.3)

@@ -1,10 +1,12 @@
-"""Bringing the rows of each group or cluster together."""
+"""Labels of groups, clusters and categories."""
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jdeconv._base.metadata import hidden_gaps, is_missing
+from jdeconv._base.tracing import is_traced
 
 
 def sorted_labels(given: Any, name: str, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -15,7 +17,7 @@ def sorted_labels(given: Any, name: str, rows: int) -> tuple[np.ndarray, np.ndar
             f"{name} has shape {labels.shape}, but needs one label for each of the {rows} rows."
         )
     labels = keys = labels.ravel()
-    if count := _missing(given, labels):
+    if count := int(missing(given).sum()):
         raise ValueError(f"{name} has {count} missing labels. Drop those rows, or label them.")
     if (categories := _ordered_categories(given)) is not None:
         places = {label: place for place, label in enumerate(np.asarray(categories))}
@@ -32,15 +34,44 @@ def sorted_labels(given: Any, name: str, rows: int) -> tuple[np.ndarray, np.ndar
     return labels[order[starts]], order, starts
 
 
-def _missing(given: Any, labels: np.ndarray) -> int:
+def is_categorical(given: Any) -> bool:
+    """Whether a column holds labels: it has text, or its type says so."""
+    if isinstance(given, jax.Array) or (isinstance(given, list | tuple) and is_traced(given)):
+        return False
+    kind = getattr(given, "dtype", getattr(given, "type", None))
+    if hasattr(kind, "ordered") or hasattr(kind, "categories"):
+        return True
+    if getattr(kind, "kind", "O") in "biuf":
+        return False
+    values = np.asarray(given)
+    if values.dtype == object:
+        return any(isinstance(x, str | bytes) for x in values.ravel())
+    return values.dtype.kind in "SUT"
+
+
+def categories(given: Any, name: str) -> tuple[Any, ...]:
+    """The labels that occur, in the order of the column's type, or else sorted."""
+    found = set(np.asarray(given, object).ravel()[~missing(given)])
+    order = _ordered_categories(given)
+    if order is None and hasattr(getattr(given, "dtype", None), "ordered"):
+        order = given.dtype.categories
+    if order is not None:
+        return tuple(label for label in np.asarray(order, object) if label in found)
+    try:
+        return tuple(sorted(found))
+    except TypeError:
+        raise ValueError(f"{name} has labels that cannot be sorted. Use one type.") from None
+
+
+def missing(given: Any) -> np.ndarray:
+    """Which labels are missing."""
     if (gaps := hidden_gaps(given)) is not None:
-        return int(gaps.sum())
-    if isinstance(given, list | tuple):
-        # Among strings, NumPy would turn NaN into a label.
-        labels = np.asarray(given, object).ravel()
+        return gaps.ravel()
+    # Among strings in a list, NumPy would turn NaN into a label.
+    labels = np.asarray(given, object if isinstance(given, list | tuple) else None).ravel()
     if labels.dtype == object:
-        return sum(type(x) is not str and (is_missing(x) or x != x) for x in labels)
-    return int(np.sum(labels != labels))
+        return np.array([type(x) is not str and (is_missing(x) or x != x) for x in labels], bool)
+    return labels != labels
 
 
 def _ordered_categories(given: Any) -> Any:
