@@ -12,7 +12,7 @@ from jdeconv._fits.density import Density
 from jdeconv._fourier.linear_density import LinearDensity
 from jdeconv._fourier.weighted.multivariate import WeightedMixture
 from jdeconv._likelihood.fit import LikelihoodDensity
-from jdeconv._likelihood.posterior import Posterior
+from jdeconv._likelihood.posteriors.posterior import Posterior
 from jdeconv._optim.tune import Tuned
 from jdeconv._summary.merging import RunningSummary
 from jdeconv._workflow.intervals import Interval
@@ -23,8 +23,12 @@ RESULTS = {
     "Every result": (Result, "ok status message"),
     "A density": (Density, "pdf logpdf cdf sf quantile sample mean var"),
     "A Fourier density": (LinearDensity, "raw_pdf raw_cdf"),
-    "A likelihood density": (LikelihoodDensity, "posterior log_likelihood"),
-    "A posterior": (Posterior, "mean var cdf quantile interval log_likelihood"),
+    "A likelihood density": (LikelihoodDensity, "null_share given posterior log_likelihood"),
+    "A posterior": (
+        Posterior,
+        "mean var std unshrunk pdf cdf sf quantile interval sample null_probability "
+        "false_sign_rate discoveries rank_interval log_likelihood to_frame",
+    ),
     "A joint density": (WeightedMixture, "pdf logpdf sample mean var cov marginal"),
     "A curve": (Curve, "predict slope"),
     "An interval": (Interval, ""),

@@ -38,6 +38,25 @@ def binomial(d: Data) -> Any:
     return jd.density(w, jd.noise.Binomial(trials)).pdf(X / 16 + 0.5)
 
 
+@functools.cache
+def estimates(n: int) -> tuple[Any, Any, Any]:
+    """Those of the ashr job, half of them null, and five covariates of which two matter."""
+    rng = np.random.default_rng(2027)
+    x = (rng.choice([-2.5, 2.5], n) + rng.normal(size=n)) * (rng.random(n) < 0.5)
+    sds = SD * rng.uniform(0.5, 1.5, n) / np.sqrt(13 / 12)
+    z = rng.normal(size=(n, 5)) if n <= 10**5 else np.zeros((n, 2))
+    z[:, :2] += np.c_[x, x == 0] / 2
+    return x + sds * rng.normal(size=n), sds, z
+
+
+def discovery(d: Data, with_covariates: bool = False) -> Any:
+    w, sds, z = estimates(len(d.w))
+    noise, table = jd.noise.Normal(sd=sds), z if with_covariates else None
+    fit = jd.density(w, noise, point_mass=0, covariates=table)
+    posterior = fit.posterior(w, noise, covariates=table)
+    return posterior.mean(), posterior.false_sign_rate()
+
+
 def curve(d: Data) -> Any:
     return jd.regression(d.w, d.y, NOISE).predict(X)
 
@@ -56,6 +75,12 @@ JOBS = [
     Job("density", 10**6, default, "deconvolveR", 2),
     Job("density, binomial", 10**5, binomial, "deconvolveR_binomial", 200),
     Job("density, binomial", 10**6, binomial),
+    Job("point mass, means and false sign rates", 10**4, discovery, "ashr", 15),
+    Job("point mass, means and false sign rates", 10**5, discovery, "ashr", 100),
+    Job("point mass, means and false sign rates", 10**6, discovery, "ashr", 1, peer_n=10**4),
+    Job(
+        "point mass, the same with five covariates", 10**5, lambda d: discovery(d, True), "ashr", 1
+    ),
     Job("regression", 250, curve, "deconvolve_simex", 1000),
     Job("regression", 10**6, curve),
     Job("density, one sd a row", 5000, per_row),

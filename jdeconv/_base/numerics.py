@@ -60,6 +60,11 @@ def smoothstep(x: Array) -> Array:
     return x**4 * horner([35, -84, 70, -20], x)
 
 
+def slopes_of(values: Array) -> Array:
+    """Central differences along a column, and one-sided ones at its ends."""
+    return jnp.asarray(jnp.gradient(values))
+
+
 def lookup(table: Array, index: Array) -> Array:
     """Rows of `table`, at indices that the caller has already put in range."""
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

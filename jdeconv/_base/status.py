@@ -44,6 +44,9 @@ class Status(enum.IntEnum):
     ALTERED = 24
     NEEDS_X64 = 25
     COVARIATES_NOT_FINITE = 26
+    BAD_POINT_MASS = 27
+    SD_FROM_W = 28
+    SD_FOLLOWS_X = 29
 
 
 _DROP = "Drop those rows, or give them weight 0."
@@ -100,6 +103,14 @@ _MESSAGES = {
     "successes than trials, a row outside its truncation, or one that no X can give. " + _DROP,
     Status.BAD_COUNTS: "counts has {0:.0f} values that are not whole numbers of 0 or more. "
     "Pass sampling weights as `weights`.",
+    Status.BAD_POINT_MASS: "point_mass must be a finite value that X can take, within its support.",
+    Status.SD_FROM_W: "The sds seem to have been computed from w, so the errors are not what they "
+    "say. Give the counts instead, with jd.noise.Binomial for proportions or jd.noise.Poisson for "
+    "rates. For an error that is a percentage of the reading, fit log w. Or pass independent=True "
+    "to take the sds as they are.",
+    Status.SD_FOLLOWS_X: "X depends on the error's sd, and this estimator assumes that the two are "
+    "independent, so it would follow the precise rows. Use jd.density, which allows for the "
+    "dependence, or give the smoothing yourself.",
     Status.ALTERED: "The fit's arrays were changed after it was made, as by an optimiser or weight "
     "decay. Inside a model, hold jd.frozen(fit).",
     Status.NEEDS_X64: "This fit was made in float64, and its offset, {1:.6g}, is too large for "

@@ -55,8 +55,7 @@ class Density(Result):
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random draws, which are differentiable with respect to the fit."""
-        shape, dtype = np.broadcast_shapes(shape), jax.dtypes.canonicalize_dtype(self.dtype)
-        return self._quantile(jax.random.uniform(key, shape, dtype, jnp.finfo(dtype).eps / 4))
+        return self._quantile(uniform(key, np.broadcast_shapes(shape), self.dtype))
 
     def mean(self) -> Array:
         """E X."""
@@ -147,6 +146,12 @@ def probabilities(p: Any, result: Result, name: str = "p") -> Any:
     if not is_traced(result, p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
         raise ValueError(f"{name} must be a probability between 0 and 1, but got {p}.")
     return p
+
+
+def uniform(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Random probabilities, none of which is 0."""
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    return jax.random.uniform(key, shape, dtype, jnp.finfo(dtype).eps / 4)
 
 
 def running_total(masses: Array) -> Array:

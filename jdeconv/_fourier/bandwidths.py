@@ -15,7 +15,7 @@ from jdeconv._base.status import Check
 from jdeconv._fourier import pilots
 from jdeconv._fourier.panels import Panels
 from jdeconv._fourier.spectrum import Spectrum
-from jdeconv._fourier.standard_deviations import StandardDeviations, standard_deviations
+from jdeconv._fourier.standard_deviations import StandardDeviations, for_a_density
 from jdeconv._laws.kernels import Kernel
 from jdeconv._optim.criterion import Criterion
 from jdeconv._summary.summary import Summary
@@ -36,7 +36,7 @@ class DensityCriterion(Criterion):
     @classmethod
     def of(cls, summary: Summary, kernel: Kernel) -> Self:
         """The criterion for these data."""
-        return cls._of(Spectrum.of(summary), kernel, standard_deviations(summary))
+        return cls._of(Spectrum.of(summary), kernel, for_a_density(summary))
 
     @classmethod
     def _of(cls, spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Self:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import smoothstep, squared
+from jdeconv._base.numerics import matmul, smoothstep, squared
 from jdeconv._base.roots import falling_root
 from jdeconv._base.status import Result, Status
 from jdeconv._laws.noise import Noise
@@ -73,6 +73,26 @@ def standard_deviations(summary: Summary) -> StandardDeviations:
     figures = noise_variance * step**2, variance * step**2
     check = check.require(explained, Status.NOISE_TOO_LARGE, *figures)
     return StandardDeviations(check, jnp.sqrt(blend(plain, robust)), blend(sd_w, bulk), sd_noise)
+
+
+def for_a_density(summary: Summary) -> StandardDeviations:
+    """The same, which also fail if X plainly depends on its error's size.
+
+    Weighting the levels by |φ| or by |φ|² then gives two different characteristic functions of X.
+    """
+    sds = standard_deviations(summary)
+    if len(summary.noise.sd) == 1:
+        return sds
+    fixed, t = jax.lax.stop_gradient((summary, jnp.array([[1], [2]], summary.dtype) / sds.w))
+    axis, total = fixed.grid.axis, fixed.comb.sum()
+    waves = jnp.exp(1j * t * jnp.clip(axis.unfold(fixed.grid.z), -1e8, 1e8))
+    cf, shares = jnp.abs(fixed.noise.cf(t / axis.step)), fixed.comb.sum(0) / total
+    contrast = cf / matmul(cf**2, shares)[:, None] - 1 / matmul(cf, shares)[:, None]
+    gap = jnp.abs(jnp.sum(matmul(waves, fixed.comb / total) * contrast, 1))
+    error = jnp.sqrt(matmul(contrast**2, fixed.squares)) / total
+    return sds.replace(
+        check=sds.check.require(~jnp.any(gap > 0.05 + 3 * error), Status.SD_FOLLOWS_X)
+    )
 
 
 def _bulk_scale(

@@ -38,6 +38,9 @@ class Poisson(Observation):
     def locate(self, w: Array) -> Location:
         return Location(w / self.exposure, jnp.sqrt(w + 1) / self.exposure)
 
+    def size(self) -> dict[str, Any]:
+        return {"exposure": self.exposure}
+
     @property
     def informative(self) -> Any:
         return self.exposure != 0
@@ -82,6 +85,9 @@ class Binomial(Observation):
     def locate(self, w: Array) -> Location:
         p = (w + 1) / (self.trials + 2)
         return Location(w / self.trials, jnp.sqrt(p * (1 - p) / (self.trials + 1)))
+
+    def size(self) -> dict[str, Any]:
+        return {"trials": self.trials}
 
     @property
     def informative(self) -> Any:

@@ -34,6 +34,9 @@ class Limited(Observation):
     def at_least(self, w: Array, x: Array) -> Array:
         return self.noise.at_least(w, x)
 
+    def size(self) -> dict[str, Any]:
+        return self.noise.size()
+
     @property
     def support(self) -> tuple[float, float]:  # type: ignore[override]
         return self.noise.support

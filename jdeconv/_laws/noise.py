@@ -61,6 +61,9 @@ class Noise(Observation):
     def locate(self, w: Array) -> Location:
         return Location(w if self.symmetric else w - self.mean, self.sd)
 
+    def size(self) -> dict[str, Any]:
+        return {"sd": self.sd}
+
     @property
     def additive(self) -> bool:
         return True

@@ -82,6 +82,10 @@ class Observation(Pytree):
         """Each row's location, or None to have it found from `log_prob`."""
         return None
 
+    def size(self) -> dict[str, Any]:
+        """The one field that sets a row's precision, by name, if there is one. X may follow it."""
+        return {}
+
     def selection(self, x: Array) -> Array | None:
         """The chance that a row is recorded, or None if it always is."""
         return None

@@ -16,19 +16,31 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.compilation import compiled
+from jdeconv._base.containers import points, scalar
 from jdeconv._base.numerics import matmul
-from jdeconv._base.status import Check, Status
+from jdeconv._base.status import Check, Result, Status
+from jdeconv._base.tracing import concrete
+from jdeconv._fits.density import Points
 from jdeconv._laws.observation import Observation
+from jdeconv._likelihood.dependence.estimate import (
+    after_covariates,
+    after_size,
+    of_population,
+    screened,
+    with_conditional,
+)
+from jdeconv._likelihood.dependence.plugged_in import by_formula
 from jdeconv._likelihood.evidence import STRAYS, Evidence
 from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.laplace import Prior, laplace
 from jdeconv._likelihood.log_density import Pieces
 from jdeconv._likelihood.mesh import COARSE, Mesh
+from jdeconv._likelihood.point_mass import PointMass, WithPointMass, with_known_nulls
 from jdeconv._likelihood.priors import Beta, LogSpline, Pair
 from jdeconv._likelihood.study import Study, fit
 from jdeconv._likelihood.support import Support
 from jdeconv._likelihood.tuned import constants
-from jdeconv._rows.rows import observed_rows
+from jdeconv._rows.rows import Rows, observed_rows
 from jdeconv._summary.merging import RunningSummary
 from jdeconv._summary.plan import data_of
 
@@ -38,6 +50,9 @@ def density(
     noise: Observation | None = None,
     *,
     support: tuple[Any, Any] | None = None,
+    point_mass: Any = None,
+    covariates: Any = None,
+    independent: bool = False,
     weights: Any = None,
     counts: Any = None,
     cells: int | None = None,
@@ -46,13 +61,18 @@ def density(
     """Estimate the density of X from W = X + U, as accurately as this package can.
 
     The smoothing is chosen from the data, and varies with x. The fit also gives each row's
-    `posterior` and `log_likelihood`. One pass over the rows is the only cost that grows with their
-    number.
+    `posterior` and `log_likelihood`. Without covariates, a few passes over the rows are the only
+    cost that grows with their number.
 
     Args:
         w: The measurements, or a summary of them.
         noise: The law of U. A summary knows its own.
         support: Bounds (low, high) on X, which W may exceed. Either may be None or infinite.
+        point_mass: A value that a share of X takes exactly, such as 0 for effects that are null.
+        covariates: A table of exact covariates, which may be categorical. The location, scale and
+            null share of X move with them as far as the data support it.
+        independent: Whether to assume that X has nothing to do with a row's sd, exposure or trials.
+            By default the logarithm of that is one more covariate.
         weights: Sampling weights. A row of weight 0 is absent.
         counts: How many times each row occurred, for a table of values and their frequencies.
         cells: The size of the first histogram, to raise after `GRID_TOO_COARSE` under `jit`.
@@ -66,11 +86,38 @@ def density(
     0.0 0.7
     """
     if isinstance(w, RunningSummary):
+        if covariates is not None:
+            raise TypeError("A summary has no rows for covariates. Pass w and noise themselves.")
         data = data_of(w, noise, counts if weights is None else weights)
     else:
-        data = observed_rows(w, noise, weights, counts=counts)
-    bounds = Support.of(support, data.dtype, getattr(data, "check", data).unit)
-    return fit(lambda study, _: fitted(study), data, bounds, cells, mesh)
+        data = observed_rows(w, noise, weights, counts=counts, covariates=covariates)
+    unit = getattr(data, "check", data).unit
+    bounds, point = Support.of(support, data.dtype, unit), None
+    if point_mass is not None:
+        point = points(scalar(point_mass, "point_mass", float, unit), data.dtype)
+    return fit(_density, data, bounds, cells, mesh, point, sized=not independent)
+
+
+def _density(study: Study, rows: Rows, point: Points | None) -> LikelihoodDensity:
+    sizes = study.evidence.sizes
+    if point is None and sizes is None and not rows.covariates:
+        return fitted(study)
+    formula = by_formula(rows) if sizes is not None and sizes.table is not None else None
+    found = screened(study, point, formula)
+    if found.check.ends_the_call:
+        return Result(found.check)  # type: ignore[return-value]
+    if rows.covariates:
+        found = after_covariates(found, study, rows, point)
+    # Where X is known not to follow the size, that step is not worth compiling.
+    elif sizes is not None and concrete(found.following) != 0:
+        found = after_size(found, sizes)
+    result = from_evidence(found.check, found.mesh, found.evidence, study.support, point=point)
+    if found.population is None:
+        return result
+    result = with_conditional(result, found)
+    if concrete(found.following) == 0:
+        return result
+    return of_population(result, found._replace(evidence=None), study.mesh.nodes)
 
 
 def fitted(study: Study) -> LikelihoodDensity:
@@ -80,12 +127,20 @@ def fitted(study: Study) -> LikelihoodDensity:
 
 @compiled(lightly=True)
 def from_evidence(
-    check: Check, mesh: Mesh, evidence: Evidence, support: Support, tuned: Any = None
+    check: Check,
+    mesh: Mesh,
+    evidence: Evidence,
+    support: Support,
+    tuned: Any = None,
+    point: Points | None = None,
 ) -> LikelihoodDensity:
+    """With a `point` mass, the evidence has a last column for it."""
     dtype, log_size = mesh.scale.dtype, jnp.log(evidence.size / 500) / 3
     tuned, limits = tuned or constants("density", dtype), support.limits(mesh.units)
+    evidence = evidence if point is None else with_known_nulls(evidence)
 
     def model(prior: Prior, reach: Array | None = None) -> tuple[Array, ...]:
+        prior = prior if point is None else WithPointMass.of(prior)
         mode = laplace(prior, evidence)
         if reach is None:
             masses = at_mode = prior.values(mode.theta)
@@ -122,10 +177,14 @@ def from_evidence(
     weights = jax.nn.softmax(logits, where=sound)
     masses = matmul(weights, masses)
     check = _followed(check, mesh, evidence, masses).require(sound[0], Status.NOT_CONVERGED)
+    null = point and PointMass(point, jnp.log(masses[-1] / masses[:-1].sum()))
+    masses = masses[: len(mesh.nodes)]
     pieces = Pieces.through(mesh.nodes, jnp.log(masses / mesh.widths), *limits)
     weights, freedom = check.mask(weights), check.mask(matmul(weights, freedoms))
     ends = support.ends[0].astype(dtype)
-    return LikelihoodDensity(check, mesh.units, pieces, ends, weights, freedom, support.bounded)
+    return LikelihoodDensity(
+        check, mesh.units, pieces, ends, weights, freedom, support.bounded, null
+    )
 
 
 def _followed(check: Check, mesh: Mesh, evidence: Evidence, masses: Array) -> Check:
@@ -135,7 +194,7 @@ def _followed(check: Check, mesh: Mesh, evidence: Evidence, masses: Array) -> Ch
     # No mesh resolves a point mass.
     atom = mesh.position(jnp.minimum(mesh.rounding.atom, 1e15)) - mesh.margin
     found, expected, variances = (
-        jnp.where(jnp.abs(np.arange(len(masses)) - atom) < COARSE // 8, 0, rows)
+        jnp.where(jnp.abs(np.arange(COARSE + 1) - atom) < COARSE // 8, 0, rows[: COARSE + 1])
         for rows in (evidence.imputed(masses), evidence.expected(masses), evidence.squares(masses))
     )
     # The mean χ² is at most 1 under a true model, and 2 in a resample.

@@ -12,10 +12,30 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.numerics import matmul
-from jdeconv._base.pytree import Pytree
+from jdeconv._base.pytree import Pytree, static
 
 #: The rows that each node is given whatever the model says, so that one outlier cannot bend it.
 STRAYS = 1e-4
+
+
+class Sizes(Pytree):
+    """The `log_size` of each representative row's error, or of its exposure or trials."""
+
+    name: str = static()
+    floor: Array
+    values: Array
+    #: The lowest log size of any row, and the highest.
+    ends: Array
+    #: A few log sizes in rising order, and the share that each has of each representative row.
+    knots: Array
+    membership: Any
+    #: For an additive error, the rows at each level of sd and in each bin.
+    table: Any = None
+
+
+def log_size(size: Array, floor: Any) -> Array:
+    """The logarithm, but finite for an exact row."""
+    return jnp.log(jnp.hypot(jnp.minimum(size, 1e30), floor))
 
 
 class Evidence(Pytree):
@@ -28,6 +48,7 @@ class Evidence(Pytree):
     selection: tuple[Array, Array] | None
     #: The cost of a unit of mass at each node. It keeps mass that no row can place near the rows.
     cost: Array
+    sizes: Sizes | None = None
 
     @classmethod
     def of(cls, weights: Array, likelihood: Array, selection: Any = None, cost: Any = 0.0) -> Self:
@@ -37,9 +58,14 @@ class Evidence(Pytree):
             jnp.maximum(weights, 0), likelihood, selection, jnp.asarray(cost, weights.dtype)
         )
         # Near the fit each row's term is then near 0, and float32 can add up millions of them.
-        fixed, even = jax.lax.stop_gradient(evidence), jnp.ones_like(likelihood[0])
-        rough = jax.lax.fori_loop(0, 4, lambda _, m: fixed.imputed(m) / fixed.size, even)
-        return evidence.replace(likelihood=evidence.likelihood / fixed.marginal(rough)[:, None])
+        fixed = jax.lax.stop_gradient(evidence)
+        marginal = fixed.marginal(fixed.rough(4))
+        return evidence.replace(likelihood=evidence.likelihood / marginal[:, None])
+
+    def rough(self, steps: int) -> Array:
+        """The masses after so many steps of EM from equal ones."""
+        even = jnp.ones_like(self.likelihood[0])
+        return jax.lax.fori_loop(0, steps, lambda _, m: self.imputed(m) / self.size, even)
 
     @property
     def size(self) -> Array:

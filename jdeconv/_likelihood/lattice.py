@@ -11,16 +11,18 @@ from jax import Array
 
 from jdeconv._base.containers import CHUNK
 from jdeconv._base.numerics import cell_of, computed_once, horner, matmul
-from jdeconv._base.pytree import Pytree
-from jdeconv._base.splines import add_stencils, bspline_pieces, lagrange_pieces, stencil
+from jdeconv._base.pytree import Pytree, static
+from jdeconv._base.splines import add_stencils, bspline_pieces, stencil
 from jdeconv._laws.noise import Noise
-from jdeconv._likelihood.evidence import Evidence
+from jdeconv._likelihood.evidence import Evidence, Sizes, log_size
 from jdeconv._likelihood.histogram import counted, placed
 from jdeconv._likelihood.mesh import Mesh
 from jdeconv._rows.layout import Layout
 from jdeconv._rows.rows import Chunk, Rows
 
 _LEVELS, _GROUPS = 32, 8
+#: The sizes at which a trend in X is fitted.
+KNOTS = 12
 
 #: A function from rows to the first column that each adds to, and the values that it adds.
 Measure = Callable[[Chunk], tuple[Any, Array]]
@@ -41,7 +43,7 @@ class Lattice(Pytree):
         raise NotImplementedError
 
     def evidence(self, rows: Rows, layout: Layout, rows_a_weight: Array) -> Evidence:
-        """The representative rows, and their likelihood."""
+        """The representative rows and their likelihood, and in a `sized` lattice their `Sizes`."""
         raise NotImplementedError
 
     def merged(self, sums: Array) -> Array:
@@ -69,9 +71,11 @@ class Bins(Lattice):
     members' errors. So binning costs a little information, and adds no bias.
     """
 
-    #: The law with one sd a level. Levels are evenly spaced in asinh(sd / `small`).
+    #: The law with one sd a level. They are at even `steps` of asinh(sd / `small`).
     noise: Noise
     small: Array
+    steps: Any = None
+    sized: bool = static(default=False)
 
     @classmethod
     def of(cls, mesh: Mesh, noise: Noise, layout: Layout) -> Self:
@@ -82,8 +86,12 @@ class Bins(Lattice):
         # Over the mesh, any error much wider than it looks the same.
         widest = jnp.minimum(layout.sd_high, 4 * (nodes[-1] - nodes[0] + layout.sd_low))
         low, high = jnp.arcsinh(jnp.stack([layout.sd_low, widest]) / small)
-        steps = jnp.maximum(high - low, 0.5) * np.linspace(0, 1, _LEVELS, dtype=small.dtype)
-        return cls(mesh, noise.replace(sd=small * jnp.sinh(low + steps)), small)
+        step = jnp.maximum(high - low, 0.5) / (_LEVELS - 3)
+        steps = low + step * np.arange(-1, _LEVELS - 1, dtype=small.dtype)
+        # A row is shared between four levels, whose mean variance is then its own.
+        squares = (jnp.cosh(2 * steps) * (step / jnp.sinh(step)) ** 4 - 1) / 2
+        sd = small * jnp.sqrt(jnp.hypot(jax.nn.relu(squares), 1e-6))
+        return cls(mesh, noise.replace(sd=sd), small, steps)
 
     @property
     def bin_of(self) -> np.ndarray:
@@ -113,37 +121,58 @@ class Bins(Lattice):
         """The first level that each row touches, and its shares of that one and the next few."""
         if len(self.noise.sd) == 1:
             return 0, [1]
-        low, second = jnp.arcsinh(self.noise.sd[:2] / self.small)
-        ratio = jnp.minimum(chunk.noise.sd, 1.001 * self.noise.sd[-1]) / self.small
-        position = (jnp.log(ratio + jnp.sqrt(1 + ratio**2)) - low) / (second - low)
-        level, u = cell_of(computed_once(jnp.maximum(position, -0.01) - 1), _LEVELS - 3)
-        return level, [horner(piece, u - 0.5) for piece in lagrange_pieces(4, u.dtype).T]
+        low, high = self.steps[1], self.steps[-2]
+        ratio = jnp.minimum(chunk.noise.sd / self.small, jnp.sinh(high))
+        position = (jnp.log(ratio + jnp.sqrt(1 + ratio**2)) - low) * ((_LEVELS - 3) / (high - low))
+        level, u = cell_of(computed_once(jnp.maximum(position, -0.01)), _LEVELS - 3)
+        return level, [horner(piece, u) for piece in bspline_pieces(4, u.dtype).T]
 
-    def merged(self, sums: Array) -> Array:
-        grouped = matmul(self._membership().T, sums.reshape(len(self.noise.sd), -1))
+    def merged(self, sums: Array, membership: Array | None = None) -> Array:
+        membership = self._by_scale() if membership is None else membership
+        grouped = matmul(membership.T, sums.reshape(len(self.noise.sd), -1))
         grouped = grouped.reshape(len(grouped), self.mesh.bins, -1)
         return matmul(self.mesh.coarsening(), grouped).reshape(-1, *sums.shape[1:])
 
     def evidence(self, rows: Rows, layout: Layout, rows_a_weight: Array) -> Evidence:
         sums = self.tabulate(rows, layout, 1, lambda chunk: (0, jnp.ones_like(chunk.w)[:, None]))
-        counts = rows_a_weight * sums[:, 0]
-        mesh, shares = self.mesh, counts.reshape(-1, self.mesh.bins).sum(1) / counts.sum()
+        mesh, counts = self.mesh, rows_a_weight * sums[:, 0]
+        table = counts.reshape(-1, mesh.bins)
+        shares = table.sum(1) / counts.sum()
         distance = (mesh.edges[:, None] - mesh.nodes) * mesh.units.unit
         chances = _chances(distance[..., None], self.noise) * shares
         # A row is spread by a B-spline of variance 1/3. A bin gives 1/12, and this the rest.
         chances += jnp.diff(jnp.pad(chances, ((1, 1), (0, 0), (0, 0)), "edge"), 2, 0) / 8
-        likelihood = self.merged(jnp.moveaxis(chances, -1, 0).reshape(len(sums), -1))
-        return Evidence.of(self.merged(counts), likelihood)
+        membership = _by_rank(shares) if self.sized else None
+        likelihood = self.merged(jnp.moveaxis(chances, -1, 0).reshape(len(sums), -1), membership)
+        evidence = Evidence.of(self.merged(counts, membership), likelihood)
+        if membership is None:
+            return evidence
+        logs = log_size(self.small * jnp.sinh(self.steps), self.small)
+        held = membership.T * (jax.nn.relu(shares) + 1e-6)
+        knots = matmul(held, logs) / held.sum(1)
+        own = np.repeat(np.eye(KNOTS, dtype=logs.dtype), mesh.bins, 1)
+        ends = log_size(jnp.stack([layout.sd_low, layout.sd_high]), self.small).clip(max=logs[-2])
+        sizes = Sizes("sd", self.small, jnp.repeat(knots, mesh.bins), ends, knots, own, table)
+        return evidence.replace(sizes=sizes)
 
-    def _membership(self) -> Array:
+    def _by_scale(self) -> Array:
         """The share of each level in each group. Sizes far from the data's scale are all alike."""
         sd = self.noise.sd / (self.mesh.scale * self.mesh.units.unit)
         if len(sd) == 1:
             return jnp.ones((1, 1), sd.dtype)
         rank = (jnp.arcsinh(sd / 0.12) - jnp.arcsinh(sd / 2)) / float(np.log(2 / 0.12))
-        distance = rank[:, None] * (_GROUPS - 1) - np.arange(_GROUPS, dtype=sd.dtype)
-        # The constant outweighs the negative lobes of the interpolation between levels.
-        return (jax.nn.softmax(-2 * distance**2) + 1e-3) / (1 + 1e-3 * _GROUPS)
+        return _nearest(rank, _GROUPS)
+
+
+def _by_rank(shares: Array) -> Array:
+    """The same for groups that are close together where the rows' sizes are."""
+    even = np.linspace(0, 1, _LEVELS, dtype=shares.dtype)
+    return _nearest((jnp.cumsum(shares) - shares / 2 + even) / 2, KNOTS)
+
+
+def _nearest(rank: Array, groups: int) -> Array:
+    distance = rank[:, None] * (groups - 1) - np.arange(groups, dtype=rank.dtype)
+    return jax.nn.softmax(-2 * distance**2)
 
 
 def _chances(distance: Array, noise: Noise) -> Array:

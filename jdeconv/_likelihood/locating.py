@@ -36,6 +36,9 @@ class Located(Observation):
     def locate(self, w: Array) -> Location:
         return Location(self.centre, self.width, self.side)
 
+    def size(self) -> dict[str, Any]:
+        return self.law.size()
+
     @property
     def additive(self) -> bool:
         return self.law.additive

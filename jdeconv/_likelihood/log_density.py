@@ -50,6 +50,11 @@ class Pieces(Pytree):
         """The pieces' edges, moved into the support."""
         return self.inside(self.log.edges)
 
+    @property
+    def nodes(self) -> Array:
+        """Those between which the density was interpolated."""
+        return self.log.edges[_TAIL_PIECES:-_TAIL_PIECES]
+
     def inside(self, x: Array) -> Array:
         """The nearest point of the support. Unlike `clip`, it has a full derivative on a bound."""
         return between(x, self.low, self.high)

@@ -19,10 +19,10 @@ from jdeconv._base.pytree import static
 from jdeconv._base.roots import with_slope
 from jdeconv._base.splines import add_stencils
 from jdeconv._laws.observation import Location
-from jdeconv._likelihood.evidence import Evidence
+from jdeconv._likelihood.evidence import Evidence, Sizes, log_size
 from jdeconv._likelihood.histogram import counted
-from jdeconv._likelihood.lattice import Lattice
-from jdeconv._likelihood.locating import filled
+from jdeconv._likelihood.lattice import KNOTS, Lattice
+from jdeconv._likelihood.locating import filled, first_present
 from jdeconv._rows.layout import Layout
 from jdeconv._rows.rows import Chunk, Rows
 
@@ -36,8 +36,10 @@ _HIDDEN_COST = 30
 class Pools(Lattice):
     """A row is shared between two groups by its width, and two pools of each by its centre."""
 
-    #: Whether two more groups take the rows that bound X on one side only.
+    #: Whether more groups take the rows that bound X on one side only: one for each side, or if
+    #: the rows' sizes matter, one for each side and width.
     one_sided: bool = static()
+    sized: bool = static(default=False)
 
     @property
     def bin_of(self) -> np.ndarray:
@@ -51,7 +53,8 @@ class Pools(Lattice):
         position = computed_once(jnp.clip(position / (self.mesh.bins - 1), 0, 1))
         sums, starts = jnp.zeros(sizes.sum() * columns, rise.dtype), np.cumsum(sizes) - sizes
         for i, across in enumerate((1 - rise, rise)):
-            group = jnp.where(side == 0, lowest + i, _GROUPS + (side > 0))
+            sided = _GROUPS * (side > 0) + lowest + i if self.sized else side > 0
+            group = jnp.where(side == 0, lowest + i, _GROUPS + sided)
             last, start = (lookup(jnp.asarray(x, jnp.int32), group) for x in (sizes - 1, starts))
             pool = jnp.clip((position * last).astype(jnp.int32), 0, last - 1)
             for j, along in enumerate((pool + 1 - position * last, position * last - pool)):
@@ -61,15 +64,19 @@ class Pools(Lattice):
 
     def evidence(self, rows: Rows, layout: Layout, rows_a_weight: Array) -> Evidence:
         law, example = rows.noise.law, rows.noise.example
+        floor = jnp.diff(self.mesh.nodes).min() * self.mesh.units.unit * law.additive
 
         def summand(chunk: Chunk) -> tuple[int, Array]:
             w, law = filled(chunk, example)
+            logs = [log_size(size, floor) for size in law.size().values() if self.sized]
             if law.averages:
-                return 0, jnp.stack([jnp.ones_like(w), w, *law.columns().values()], 1)
-            return 0, self._likelihood(law, w, chunk.noise.locate(w)).T
+                return 0, jnp.stack([jnp.ones_like(w), w, *law.columns().values(), *logs], 1)
+            return 0, jnp.column_stack([self._likelihood(law, w, chunk.noise.locate(w)).T, *logs])
 
         columns = 2 + len(law.columns()) if law.averages else len(self.mesh.nodes)
-        sums = self.tabulate(rows, layout, columns, summand, CHUNK if law.averages else _CHUNK)
+        chunk = CHUNK if law.averages else _CHUNK
+        sums = self.tabulate(rows, layout, columns + self.sized, summand, chunk)
+        sums, logs = sums[:, :columns], sums[:, -1]
         weights = sums[:, 0] if law.averages else sums.sum(1)
         # An empty pool is given the largest one's values, at no weight.
         used = weights > 1e-9
@@ -80,8 +87,34 @@ class Pools(Lattice):
             law = law.with_columns(dict(zip(law.columns(), fields, strict=True)))
             likelihood = self._likelihood(law, w, law.locate(w)).T
         selection = self._selection(rows, layout) if any(law.hides) else None
-        cost = _HIDDEN_COST * self.mesh.hidden**2
-        return Evidence.of(rows_a_weight * weights, likelihood, selection, cost)
+        evidence = Evidence.of(rows_a_weight * weights, likelihood, selection, self._cost())
+        return evidence.replace(
+            sizes=_knotted(next(iter(law.size())), floor, logs, weights) if self.sized else None
+        )
+
+    def each_row(self, rows: Rows, layout: Layout, rows_a_weight: Array) -> Evidence:
+        """Evidence in which every row stands for itself, under any law."""
+        example = getattr(rows.noise, "example", None) or first_present(rows)
+
+        def visit(chunk: Chunk) -> tuple[Array, Array, Array | None]:
+            chunk, v = counted(chunk, layout)
+            w, law = filled(chunk, example)
+            location = (law if law.additive and not law.limits else chunk.noise).locate(w)
+            chances = (self._chances(law) + 0 * v).T if any(law.hides) else None
+            return v, self._likelihood(law, w, location or chunk.noise.locate(w)).T, chances
+
+        v, likelihood, chances = rows.map(visit, _CHUNK)
+        selection = None if chances is None else (v / v.sum(), chances)
+        return Evidence.of(rows_a_weight * v, likelihood, selection, self._cost())
+
+    def _cost(self) -> Any:
+        return _HIDDEN_COST * self.mesh.hidden**2
+
+    def _chances(self, law: Any) -> Array:
+        """The chance that each row is recorded, at the nodes along the first axis."""
+        chances = (self._rounded_limits(law) if law.additive else law).selection(self._x())
+        # A sharp limit is blurred as a narrow row is, or a row could lie where none is kept.
+        return chances + jnp.diff(jnp.pad(chances, ((1, 1), (0, 0)), "edge"), 2, 0) / 8
 
     def _likelihood(self, law: Any, w: Array, location: Any) -> Array:
         """Each row's likelihood at the nodes, which run along the first axis, with sum 1."""
@@ -122,19 +155,13 @@ class Pools(Lattice):
 
     def _selection(self, rows: Rows, layout: Layout) -> tuple[Array, Array]:
         """Shares of the rows and their chances of being recorded, pooled by their limits."""
-        x, nodes = self._x(), np.linspace(0, 1, len(self.mesh.nodes), dtype=rows.dtype)
-
-        def selection(law: Any) -> Array:
-            chances = (self._rounded_limits(law) if law.additive else law).selection(x)
-            # A sharp limit is blurred as a narrow row is, or a row could lie where none is kept.
-            return chances + jnp.diff(jnp.pad(chances, ((1, 1), (0, 0)), "edge"), 2, 0) / 8
-
+        nodes = np.linspace(0, 1, len(self.mesh.nodes), dtype=rows.dtype)
         if not rows.noise.law.columns():
-            return jnp.ones(1, rows.dtype), selection(rows.noise.law).T
+            return jnp.ones(1, rows.dtype), self._chances(rows.noise.law).T
 
         def visit(chunk: Chunk) -> Array:
             chunk, v = counted(chunk, layout)
-            chances = selection(filled(chunk, rows.noise.example)[1]) + 1e-30 + 0 * v
+            chances = self._chances(filled(chunk, rows.noise.example)[1]) + 1e-30 + 0 * v
             length, middle = chances.mean(0), matmul(nodes, chances) / chances.sum(0)
             cell, u = cell_of((_SELECTIONS - 1) * jnp.stack([length, middle]), _SELECTIONS - 1)
             sums = jnp.zeros((_SELECTIONS**2, len(nodes)), v.dtype)
@@ -160,5 +187,17 @@ class Pools(Lattice):
 
     def _sizes(self) -> np.ndarray:
         pitches = np.clip(_KNEE * np.sinh(_RISE * np.arange(_GROUPS)) / _POOLS_A_WIDTH, 1, 16)
-        pitches = np.append(pitches, [1, 1] * self.one_sided)
+        pitches = np.append(pitches, np.tile(pitches if self.sized else 1, 2 * self.one_sided))
         return np.array([math.ceil((self.mesh.bins - 1) / p) + 1 for p in pitches], np.int32)
+
+
+def _knotted(name: str, floor: Array, sums: Array, weights: Array) -> Sizes:
+    """Each pool is shared between the two knots nearest to its mean log size."""
+    mean, least = sums.sum() / weights.sum(), 1e-9 * weights.sum()
+    values = (sums + least * mean) / (weights + least)
+    reach = 3 * jnp.sqrt(matmul(weights, (values - mean) ** 2) / weights.sum() + 1e-6)
+    low, high = jnp.maximum(values.min(), mean - reach), jnp.minimum(values.max(), mean + reach)
+    values, knots = values.clip(low, high), np.arange(KNOTS, dtype=sums.dtype)
+    step = (high - low + 1e-3) / (KNOTS - 1)
+    membership = jax.nn.relu(1 - jnp.abs((values - low) / step - knots[:, None]))
+    return Sizes(name, floor, values, jnp.stack([low, high]), low + step * knots, membership)

@@ -46,24 +46,33 @@ class Study(Result):
 
 
 def fit(
-    estimate: Callable[..., R], data: Rows | Summary, support: Support, cells: Any, mesh: Any
+    estimate: Callable[..., R],
+    data: Rows | Summary,
+    support: Support,
+    cells: Any,
+    mesh: Any,
+    *options: Any,
+    sized: bool = False,
 ) -> R:
-    """`estimate(study, data)`. Where values are known, sizes that fall short are raised."""
+    """`estimate(study, data, *options)`. Where values are known, sizes that fall short are raised.
+
+    If `sized`, the evidence knows the sizes of its rows' errors, where those differ.
+    """
     if mesh not in (None, COARSE, FINE):
         raise ValueError(f"mesh must be {COARSE}, the limit of {FINE}, or None, but got {mesh!r}.")
     cells = min(checked_cells(cells, 1), _MOST_CELLS) if cells else 0
 
-    def sized(cells: int, mesh: int) -> Plan:
+    def plan_for(cells: int, mesh: int) -> Plan:
         return Plan(max(cells, _CELLS_A_NODE * mesh), mesh=mesh)
 
     def finer(plan: Plan, status: Status, *_: float) -> Plan | None:
         if status == Status.GRID_TOO_COARSE and plan.cells < _MOST_CELLS:
-            return sized(min(4 * plan.cells, _MOST_CELLS), plan.mesh)
+            return plan_for(min(4 * plan.cells, _MOST_CELLS), plan.mesh)
         if status == Status.MESH_TOO_COARSE and not mesh:
-            return sized(plan.cells, FINE)
+            return plan_for(plan.cells, FINE)
         return None
 
-    def attempt(plan: Plan, data: Rows | Summary, support: Support) -> Any:
+    def attempt(plan: Plan, data: Rows | Summary, support: Support, *options: Any) -> Any:
         first_pass: Any = _from_rows if isinstance(data, Rows) else _from_summary
         changed, layout, histogram, blur = first_pass(data, plan.cells)
         if layout.check.ends_the_call:
@@ -71,9 +80,12 @@ def fit(
         rows: Any = data if changed is None else changed
         # Rows that share one error law are all in the histogram, whose shape is always the same.
         source = rows if rows.per_row else rows.noise
-        return estimate(_study(source, layout, histogram, blur, support, plan.mesh), rows)
+        # The chance of being recorded is not pooled by size.
+        varied = any(map(jnp.ndim, rows.noise.size().values())) and not any(rows.noise.hides)
+        study = _study(source, layout, histogram, blur, support, plan.mesh, sized and varied)
+        return estimate(study, rows, *options)
 
-    return planned(attempt, sized(cells, mesh or COARSE), finer, data, support)
+    return planned(attempt, plan_for(cells, mesh or COARSE), finer, data, support, *options)
 
 
 @compiled("cells", lightly=True)
@@ -104,9 +116,15 @@ def _from_summary(summary: Summary, cells: int) -> tuple[Rows, Layout, Histogram
     return rows, layout, histogram, axis.step * (summary.grid.resolution.order / 12) ** 0.5
 
 
-@compiled("cells", lightly=True)
+@compiled("cells", "sized", lightly=True)
 def _study(
-    rows: Any, layout: Layout, histogram: Histogram, blur: Array, support: Support, cells: int
+    rows: Any,
+    layout: Layout,
+    histogram: Histogram,
+    blur: Array,
+    support: Support,
+    cells: int,
+    sized: bool = False,
 ) -> Study:
     units, weighed = histogram.units, layout
     if isinstance(rows, Noise):
@@ -121,7 +139,7 @@ def _study(
     mesh = Mesh.over(histogram, law, limits, cells)
     binned = isinstance(law, Noise)
     lattice = Bins.of(mesh, law, layout) if binned else Pools(mesh, not law.law.averages)
-    evidence = lattice.evidence(rows, weighed, rows_a_weight)
+    evidence = lattice.replace(sized=sized).evidence(rows, weighed, rows_a_weight)
     check = _resolved(check, *jax.lax.stop_gradient((histogram, mesh)), blur / units.unit)
     return Study(check, layout, lattice, evidence, support, rows_a_weight)
 

@@ -53,6 +53,12 @@ class Support(Pytree):
         z = units.locate((jnp.where(finite, ends, 0), self.ends[1]))
         return jnp.clip(jnp.where(finite, z, ends), -1e15, 1e15)
 
+    def holds(self, units: Units, z: Array) -> Array:
+        """Whether a finite point, in these units, lies within the bounds."""
+        low, high = self.limits(units)
+        slack = 1e-6 * (jnp.abs(z) + 1)
+        return (z >= low - slack) & (z <= high + slack) & jnp.isfinite(z)
+
     def checked(self, check: Check, histogram: Histogram) -> Check:
         """Fail if many rows lie farther outside than an error would take them."""
         if not any(self.bounded):

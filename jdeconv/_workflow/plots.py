@@ -17,11 +17,13 @@ from jdeconv._laws.families import Exact
 from jdeconv._laws.kernels import Gaussian
 from jdeconv._laws.noise import Noise
 from jdeconv._laws.observation import Observation
+from jdeconv._likelihood.posteriors.posterior import Posterior
 from jdeconv._optim.criterion import Criterion
 from jdeconv._optim.tune import Tuned, tune
 from jdeconv._rows.rows import Chunk, aligned
 from jdeconv._workflow.frozen import thawed
 from jdeconv._workflow.intervals import Interval
+from jdeconv._workflow.plot_shrinkage import shrinkage
 from jdeconv._workflow.scales import BackTransformed
 
 _POINTS = 300
@@ -37,7 +39,7 @@ def plot(
     x: Any = None,
     ax: Any = None,
 ) -> Any:
-    """Draw a density, a curve, a two-dimensional fit, a band, a criterion, or a result of `tune`.
+    """Draw any fit, the shrinkage of posteriors, a band, a criterion, or a result of `tune`.
 
     Args:
         fit: What to draw.
@@ -55,7 +57,7 @@ def plot(
     from matplotlib import pyplot
 
     fit = thawed(fit)
-    if not isinstance(fit, Density | Curve | Mixture | Interval | Criterion | Tuned):
+    if not isinstance(fit, Density | Posterior | Curve | Mixture | Interval | Criterion | Tuned):
         raise TypeError(f"plot takes a fit, a band, a criterion or tune's result, not {fit!r}.")
     if np.ndim(fit.ok) or not fit.ok:
         raise ValueError(f"plot takes one fit that succeeded, but got {fit!r}.")
@@ -66,6 +68,8 @@ def plot(
     ax = pyplot.gca() if ax is None else ax
     if isinstance(fit, Density):
         _density(ax, fit, x, rows, isinstance(noise, Noise) and type(fit) is not BackTransformed)
+    elif isinstance(fit, Posterior):
+        shrinkage(ax, fit)
     elif isinstance(fit, Curve):
         _curve(ax, fit, x, rows)
     elif isinstance(fit, Interval):
@@ -100,6 +104,10 @@ def _density(ax: Any, fit: Density, x: Any, rows: Any, blur: bool) -> None:
     x = _span(draws if rows is None else rows.w) if x is None else x
     ax.plot(x, fit.pdf(x), linewidth=2, zorder=3, label="estimate of X")
     ax.set(xlabel="x", ylabel="density")
+    source: Any = getattr(fit, "source", fit)
+    if getattr(source, "point", None):
+        at = source.point.value if source is fit else fit.inverse(source.point.value)  # type: ignore[attr-defined]
+        ax.axvline(at, linewidth=3, alpha=0.6, label=f"point mass of {source.null_share:.0%}")
     if rows is None:
         return
     w, shares = rows.w, rows.weights / rows.weights.sum()

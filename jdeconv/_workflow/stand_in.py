@@ -45,7 +45,7 @@ class RefusedError(Exception):
 class _StandIn(Pytree):
     """A likelihood fit that takes what it lacks, such as a bandwidth, from the classical one."""
 
-    classical: Any
+    classical: Any = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("raw_"):

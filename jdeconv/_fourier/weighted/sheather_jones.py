@@ -17,7 +17,7 @@ from jdeconv._base.numerics import is_double, squared
 from jdeconv._base.status import Check
 from jdeconv._fourier.pilots import above_rounding
 from jdeconv._fourier.spectrum import Spectrum, resolves
-from jdeconv._fourier.standard_deviations import standard_deviations
+from jdeconv._fourier.standard_deviations import for_a_density
 from jdeconv._laws.kernels import Gaussian
 from jdeconv._rows.rows import CHUNK, Rows
 from jdeconv._summary.summary import Summary
@@ -35,7 +35,7 @@ def sheather_jones(summary: Summary, sample: Rows) -> tuple[Array, Check, Check]
     spectrum = Spectrum.of(summary, summary.comb.sum(1, keepdims=True))
     n, end = spectrum.effective_size, 9.0 if is_double(summary.dtype) else 7.0
     # This has sd(W), unless distant clusters inflate it, as they do the quartiles.
-    sd = standard_deviations(summary)
+    sd = for_a_density(summary)
     least = above_rounding(Spectrum.of(summary), Gaussian(), sd)
 
     def roughness(r: int, g: Array) -> Array:

@@ -78,20 +78,22 @@ class Row(Pytree):
         """Gauss's points and weights from `start` to `end`, and the log of f p(w | x) at them."""
         u, weights = gauss_legendre(5 if is_double(start.dtype) else 3, start.dtype)
         x = start + (end - start) * u[:, None]
+        return x, (end - start) * weights[:, None], self._log(piece, x, end > start)
+
+    def _log(self, piece: Array, x: Array, wanted: Any) -> Array:
         error = between(self.centre - x, -1e8 * self.width, 1e8 * self.width) / self.width
         log_width, law = jnp.log(self.width * self.units.unit), self.law
         if isinstance(law, Noise):
             bias = law.replace(sd=jnp.ones_like(log_width)).mean
             log = law.standard_logpdf(error + bias) - log_width
         else:
-            log = law.log_prob(self.observed, self._value(x, end > start))
+            log = law.log_prob(self.observed, self._value(x, wanted))
             peak = law.log_prob(self.observed, self._value(self.centre, self.sharp))
             peak = -log_width - math.log(2 * math.pi) / 2 if law.additive else peak
             log = jnp.where(self.sharp, peak - error**2 / 2, log)
         # If no x can give this w, the least impossible one takes all the mass.
         log = jnp.where(log > -jnp.inf, log, -1e6 * (1 + jnp.abs(error)))
-        log = self.prior.log.on(piece, self.origin + x) + jnp.where(self.vague, 0, log)
-        return x, (end - start) * weights[:, None], log
+        return self.prior.log.on(piece, self.origin + x) + jnp.where(self.vague, 0, log)
 
     @property
     def exact(self) -> Array:
@@ -99,8 +101,21 @@ class Row(Pytree):
 
     def _value(self, x: Array, wanted: Array) -> Array:
         """x as the law takes it, or where it is not `wanted`, a point that is safe for any law."""
-        safe = jax.lax.stop_gradient(self.prior.edges[len(self.prior.edges) // 2])
-        return jnp.where(wanted, self.origin + x, safe) * self.units.unit + self.units.home
+        value = (self.origin + x) * self.units.unit + self.units.home
+        return jnp.where(wanted, value, self.safe_value)
+
+    @property
+    def safe_value(self) -> Array:
+        middle = self.prior.edges[len(self.prior.edges) // 2]
+        return jax.lax.stop_gradient(middle * self.units.unit + self.units.home)
+
+    def held(self, x: Array) -> Array:
+        """x, moved out of those tails of the prior that are a convention and far from this row."""
+        low, high = self.prior.nodes[np.array([0, -1])] - self.origin
+        reach = jnp.where(self.vague, 0, 6 * self.width)
+        return between(
+            x, jnp.minimum(low, self.centre - reach), jnp.maximum(high, self.centre + reach)
+        )
 
     def masses(self) -> tuple[list[Array], list[Array], Array]:
         """Points and masses, in units of exp(peak), for both kinds of stretch, and that peak."""
@@ -109,17 +124,30 @@ class Row(Pytree):
         peak = jax.lax.stop_gradient(jnp.maximum(*tops))
         return [x for x, *_ in parts], [_scaled(v, log, peak) for _, v, log in parts], peak
 
-    def log_likelihood(self) -> Array:
+    def log_marginal(self) -> Array:
+        """log ∫ f(x) p(w | x) dx, which is 0 for a row that says nothing."""
         _, masses, peak = self.masses()
-        log = peak + jnp.log(masses[0].sum() + masses[1].sum())
-        if any(self.law.hides):
-            x, masses, peak = self.replace(vague=True).masses()
-            at, mass = (jnp.concatenate(parts, 1) for parts in (x, masses))
-            log -= peak + jnp.log(jnp.sum(self.law.selection(self._value(at, mass > 0)) * mass))
+        return jnp.where(self.vague, 0, peak + jnp.log(masses[0].sum() + masses[1].sum()))
+
+    def log_recorded(self) -> Array:
+        """The log of the chance that such a row is recorded."""
+        if not any(self.law.hides):
+            return jnp.zeros_like(self.width)
+        x, masses, peak = self.replace(vague=True).masses()
+        at, mass = (jnp.concatenate(parts, 1) for parts in (x, masses))
+        log = peak + jnp.log(jnp.sum(self.law.selection(self._value(at, mass > 0)) * mass))
         return jnp.where(self.vague, 0, log)
 
-    def moments(self) -> tuple[Array, Array]:
+    def pdf(self, x: Array) -> Array:
+        inside = (x >= self.prior.low) & (x <= self.prior.high) & jnp.isfinite(x)
+        x = jnp.where(inside, x, self.prior.inside(self.origin))
+        log = self._log(self.prior.log.piece_of(x), x - self.origin, inside)
+        return jnp.where(inside, jnp.exp(log - self.log_marginal()), 0)
+
+    def moments(self, function: Any = None) -> tuple[Array, Array]:
+        """The mean and variance of x, or of a function of it."""
         x, masses, _ = self.masses()
+        x = list(map(function, x)) if function else x
         total = masses[0].sum() + masses[1].sum()
         mean = sum(jnp.sum(m * at) for m, at in zip(masses, x, strict=True)) / total
         square = sum(
@@ -127,12 +155,20 @@ class Row(Pytree):
         )
         return mean, square / total
 
-    def cdf(self, x: Array) -> Array:
+    def tails(self, x: Array) -> tuple[Array, Array]:
+        """P(X ≤ x) and P(X > x), each to its own precision."""
+        reached = x >= self.origin + self.centre
         (piece, start, end), masses, peak = self._joined()
         x = between(x - self.origin, start.min(), end.max())
         k = jnp.argmax(jnp.where(start <= x, self.ranks, -1))
         below = jnp.sum(jnp.where(self.ranks < self.ranks[k], masses, 0))
-        return between((below + self._part(piece[k], start[k], x, peak)) / masses.sum(), 0, 1)
+        above = jnp.sum(jnp.where(self.ranks > self.ranks[k], masses, 0))
+        below += self._part(piece[k], start[k], x, peak)
+        above += self._part(piece[k], x, jnp.maximum(end[k], x), peak)
+        total = below + above
+        return jnp.where(self.exact, reached, below / total), jnp.where(
+            self.exact, ~reached, above / total
+        )
 
     def quantile(self, p: Array) -> Array:
         stretches, masses, peak = self._joined()
