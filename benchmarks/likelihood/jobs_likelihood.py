@@ -39,19 +39,19 @@ def binomial(d: Data) -> Any:
 
 
 @functools.cache
-def estimates(n: int) -> tuple[Any, Any, Any]:
-    """Those of the ashr job, half of them null, and five covariates of which two matter."""
+def estimates(n: int, covariates: int) -> tuple[Any, Any, Any]:
+    """Those of the ashr job, half of them null. Of any covariates, three matter."""
     rng = np.random.default_rng(2027)
-    x = (rng.choice([-2.5, 2.5], n) + rng.normal(size=n)) * (rng.random(n) < 0.5)
+    z, x = rng.normal(size=(n, covariates)), rng.choice([-2.5, 2.5], n) + rng.normal(size=n)
+    shift, log_scale, log_odds = z.T[:3] if covariates else (0, 0, 0)
+    x = (shift + np.exp(log_scale / 4) * x) * (rng.random(n) > special.expit(log_odds))
     sds = SD * rng.uniform(0.5, 1.5, n) / np.sqrt(13 / 12)
-    z = rng.normal(size=(n, 5)) if n <= 10**5 else np.zeros((n, 2))
-    z[:, :2] += np.c_[x, x == 0] / 2
-    return x + sds * rng.normal(size=n), sds, z
+    return x + sds * rng.normal(size=n), sds, z if covariates else None
 
 
-def discovery(d: Data, with_covariates: bool = False) -> Any:
-    w, sds, z = estimates(len(d.w))
-    noise, table = jd.noise.Normal(sd=sds), z if with_covariates else None
+def discovery(d: Data, covariates: int = 0) -> Any:
+    w, sds, table = estimates(len(d.w), covariates)
+    noise = jd.noise.Normal(sd=sds)
     fit = jd.density(w, noise, point_mass=0, covariates=table)
     posterior = fit.posterior(w, noise, covariates=table)
     return posterior.mean(), posterior.false_sign_rate()
@@ -78,9 +78,7 @@ JOBS = [
     Job("point mass, means and false sign rates", 10**4, discovery, "ashr", 15),
     Job("point mass, means and false sign rates", 10**5, discovery, "ashr", 100),
     Job("point mass, means and false sign rates", 10**6, discovery, "ashr", 1, peer_n=10**4),
-    Job(
-        "point mass, the same with five covariates", 10**5, lambda d: discovery(d, True), "ashr", 1
-    ),
+    Job("point mass, the same with five covariates", 10**5, lambda d: discovery(d, 5), "ashr", 1),
     Job("regression", 250, curve, "deconvolve_simex", 1000),
     Job("regression", 10**6, curve),
     Job("density, one sd a row", 5000, per_row),

@@ -12,8 +12,9 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import matmul, slopes_of
 from jdeconv._base.status import Check, Status
+from jdeconv._laws.families import Normal
 from jdeconv._likelihood.dependence.conditional import Conditional
-from jdeconv._likelihood.dependence.fitting import Group, Groups, Mixture, fitted_trend
+from jdeconv._likelihood.dependence.fitting import Group, Groups, Mixture, NormalRow, fitted_trend
 from jdeconv._likelihood.dependence.plugged_in import Finding, by_agreement
 from jdeconv._likelihood.dependence.residuals import (
     mean_null_share,
@@ -23,6 +24,7 @@ from jdeconv._likelihood.dependence.residuals import (
 )
 from jdeconv._likelihood.dependence.screen import support_for_trend
 from jdeconv._likelihood.dependence.trend import KNOTS, Link, Size, Trend
+from jdeconv._likelihood.histogram import placed
 from jdeconv._likelihood.lattice import Bins
 from jdeconv._likelihood.mesh import Mesh
 from jdeconv._likelihood.point_mass import with_point
@@ -101,26 +103,31 @@ def after_size(start: Residuals, sizes: Any) -> Residuals:
 def after_covariates(start: Residuals, study: Study, rows: Rows, point: Any) -> Residuals:
     """The residuals from a trend in the covariates, and in any size, for which each row counts."""
     mesh, whole = start.mesh, rows.rows()
+    whole, point = whole.keep(whole.present), point and mesh.units.locate(point)
     evidence = Pools(mesh, True).each_row(rows, study.layout, study.rows_a_weight)
     if point is not None:
-        evidence = with_point(evidence, mesh.inner_nodes, mesh.units.locate(point))
+        evidence = with_point(evidence, mesh.inner_nodes, point)
     link, size, columns = start.trend, None, list(whole.covariates)
     if isinstance(start.trend, Trend):
         link, size = start.trend.link, start.trend.size
         assert size is not None
-        (values,) = whole.keep(whole.present).noise.size().values()
+        (values,) = whole.noise.size().values()
         columns.append(size.logged(values))
     table, shares = (
-        jnp.where(whole.present, jnp.stack(columns), 0).T,
+        jnp.stack(columns, 1),
         evidence.weights / evidence.size,
     )
     trend = Trend.flat(link, rows.terms, size, table, shares)
-    table = jnp.where(whole.present[:, None], table, trend.centres)
+    table = jnp.where(evidence.weights[:, None] > 0, table, trend.centres)
     if size is not None:
         trend = trend.replace(size=_explained(size, trend, table, shares))
     chances = evidence.selection[1] if evidence.selection else None
     design = trend.design(table) * _of_size(trend, start.following)
-    groups = Group(design, evidence.weights[:, None], evidence.likelihood[:, None], chances)
+    likelihood = evidence.likelihood[:, None]
+    if type(rows.noise) is Normal and link.limits is None:
+        mixture = Mixture.on(mesh, link, point is not None)
+        likelihood = NormalRow.of(mixture, *placed(whole, mesh.units)[:2], point)
+    groups = Group(design, evidence.weights[:, None], likelihood, chances)
     start = start._replace(evidence=evidence, trend=trend, population=(table, shares))
     return _residuals(start, groups, table, jnp.ones_like(mesh.scale))
 
@@ -129,7 +136,13 @@ def _residuals(start: Residuals, group: Group, columns: Array, share: Array) -> 
     """Fit the trend, and move each row of the evidence, whose covariates are the `columns`."""
     mesh, evidence, trend, each_row = start.mesh, start.evidence, start.trend, group[2] is not None
     mixture = Mixture.on(mesh, trend.link, evidence.likelihood.shape[1] > len(mesh.nodes))
-    groups = Groups(mixture, group, None if each_row else evidence.likelihood, evidence.cost)
+    groups = Groups(
+        mixture,
+        group,
+        None if each_row else evidence.likelihood,
+        evidence.cost,
+        mesh.unseen is not None,
+    )
     shape, coefficients, converged = fitted_trend(trend, groups)
     factors = _of_size(trend, start.following ** (1 + each_row))
     trend = trend.replace(coefficients=coefficients * factors[:, None])

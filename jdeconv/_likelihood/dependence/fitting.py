@@ -4,6 +4,7 @@ Each covariate's line, and its curve about that line, has a learnt variance in e
 move. So a covariate acts only as far as the marginal likelihood supports it.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -49,19 +50,62 @@ class Mixture(Pytree):
         return cls(link, Cubics.through(t, jnp.log(widths)), widths, point)
 
     def masses(self, shape: Array, sums: Array) -> Array:
-        (centre, log_scale, odds), (offsets, log_sds, logits) = shape[:3], shape[3:].reshape(3, 3)
-        move, t = move_of(sums), self.log_widths.edges
-        means = self.link.stretched(move, centre + jnp.exp(log_scale) * offsets)
+        bells, peaks, null = self._bells(shape, sums)
+        masses = jnp.sum(peaks[:, None] * bells, 0) * self.widths
+        return jnp.append(masses, null) if self.point else masses
+
+    def mean(self, shape: Array, sums: Array, table: Array) -> Array:
+        """`table @ masses`, through products with a matrix, which XLA runs three times as fast."""
+        bells, peaks, null = self._bells(shape, sums)
+        rest = matmul(bells * table[: len(self.widths)], self.widths)
+        return jnp.sum(peaks * rest) + null * table[-1]
+
+    def _bells(self, shape: Array, sums: Array) -> tuple[Array, Array, Any]:
+        """The three curves at the nodes, the heights that they are given, and the null share."""
+        means, variances, shares, odds = self._normals(shape, sums)
         # A narrower normal would fall between the nodes.
-        least = 0.4 * jnp.exp(2 * self.log_widths(between(means, t[0], t[-1])))
-        roots = jax.lax.rsqrt(jnp.exp(2 * (log_scale + log_sds + move.log_scale)) + least)
-        peaks = jax.nn.softmax(logits) * roots
-        heights = sum(peaks[k] * jnp.exp(-((roots[k] * (t - means[k])) ** 2) / 2) for k in range(3))
-        masses = self.widths * heights + 1e-12
+        roots = jax.lax.rsqrt(2 * (variances + self.grain(means)))
+        bells = jnp.exp(-((roots[:, None] * (self.log_widths.edges - means[:, None])) ** 2)) + 1e-12
+        null, peaks = jax.nn.sigmoid(odds) if self.point else 0, shares * roots
+        return bells, peaks * (1 - null) / jnp.sum(peaks * matmul(bells, self.widths)), null
+
+    def marginal(self, shape: Array, sums: Array, row: "NormalRow") -> Array:
+        """The density of a row's w on the link's scale, which needs no nodes."""
+        means, variances, shares, odds = self._normals(shape, sums)
+        roots = jax.lax.rsqrt(variances + row.variance + 1e-12)
+        rest = jnp.sum(shares * roots * jnp.exp(-((roots * (row.centre - means)) ** 2) / 2))
         if not self.point:
-            return masses / masses.sum()
-        odds += move.log_odds
-        return jnp.append(masses * (jax.nn.sigmoid(-odds) / masses.sum()), jax.nn.sigmoid(odds))
+            return rest
+        return jax.nn.sigmoid(-odds) * rest + jax.nn.sigmoid(odds) * row.at_point
+
+    def grain(self, t: Array) -> Array:
+        """The least variance that the nodes near t can show."""
+        ends = self.log_widths.edges[np.array([0, -1])]
+        return 0.4 * jnp.exp(2 * self.log_widths(between(t, *ends)))
+
+    def _normals(self, shape: Array, sums: Array) -> tuple[Array, ...]:
+        """Their means, variances and shares after a move, and the null log odds."""
+        (centre, log_scale, odds), (offsets, log_sds, logits) = shape[:3], shape[3:].reshape(3, 3)
+        move = move_of(sums)
+        means = self.link.stretched(move, centre + jnp.exp(log_scale) * offsets)
+        variances = jnp.exp(2 * (log_scale + log_sds + move.log_scale))
+        return means, variances, jax.nn.softmax(logits), odds + move.log_odds
+
+
+class NormalRow(NamedTuple):
+    """A row whose likelihood is normal on the link's scale. Densities lack the factor 1 / √2π."""
+
+    centre: Array
+    variance: Array
+    at_point: Array
+
+    @classmethod
+    def of(cls, mixture: Mixture, centre: Array, sd: Array, point: Any) -> Self:
+        """All three are in the mesh's units."""
+        link = mixture.link
+        variance = (sd / link.spread) ** 2 + mixture.grain(link(centre)) / 4
+        distance = 0 * centre if point is None else link(centre) - link(point)
+        return cls(link(centre), variance, jnp.exp(-(distance**2) / variance / 2) / variance**0.5)
 
 
 class Group(NamedTuple):
@@ -69,8 +113,9 @@ class Group(NamedTuple):
 
     design: Array
     weights: Array
-    #: Each row's likelihood, unless all groups have the same rows under other weights.
-    likelihood: Array | None
+    #: Each row's likelihood, at the nodes or as a `NormalRow`. It is None if all groups have the
+    #: same rows under other weights.
+    likelihood: Any
     #: The chance at each node that a row is recorded, unless it always is.
     chances: Array | None
 
@@ -82,6 +127,8 @@ class Groups(Pytree):
     groups: Group
     shared: Any
     cost: Array
+    #: Whether a limit hides part of the mesh. If not, mass has no cost.
+    hidden: bool = static(default=False)
 
     @property
     def size(self) -> Array:
@@ -109,10 +156,14 @@ class Groups(Pytree):
     def least_squares(self) -> tuple[Array, Array, Array]:
         """The rows' own estimates on the design: their mean, log residual sd and slopes."""
         t, (design, weights, likelihood, _) = self.mixture.log_widths.edges, self.groups
-        likelihood = self.shared if likelihood is None else likelihood
-        powers = matmul(likelihood[..., : len(t)], jnp.stack([t**0, t, t**2], 1))
-        mean, square = (powers[..., k] / (powers[..., 0] + 1e-30) for k in (1, 2))
-        weights /= 1 + jnp.abs(square - mean**2) + (mean / 10) ** 2
+        if isinstance(likelihood, NormalRow):
+            mean, variance = likelihood.centre[:, None], likelihood.variance[:, None]
+        else:
+            likelihood = self.shared if likelihood is None else likelihood
+            powers = matmul(likelihood[..., : len(t)], jnp.stack([t**0, t, t**2], 1))
+            mean, square = (powers[..., k] / (powers[..., 0] + 1e-30) for k in (1, 2))
+            variance = jnp.abs(square - mean**2)
+        weights /= 1 + variance + (mean / 10) ** 2
         design = jnp.column_stack([jnp.ones_like(design[:, 0]), design])
         information = matmul(design.T * weights.sum(1), design)
         root = whitening(information + jnp.diag(1 + 1e-4 * jnp.diag(information)))
@@ -125,18 +176,21 @@ class Groups(Pytree):
         strays, cost = STRAYS / self.size, self.cost / self.size
 
         def logs(group: Group, shape: Array, sums: Array) -> Array:
-            masses = self.mixture.masses(shape, sums) + strays
-            if group.likelihood is None:
-                marginal = matmul(self.shared, masses)
+            if isinstance(row := group.likelihood, NormalRow):
+                return jnp.log(self.mixture.marginal(shape, sums, row) + 10 * strays)[None]
+            mean = functools.partial(self.mixture.mean, shape, sums)
+            if row is None:
+                marginal = matmul(self.shared, self.mixture.masses(shape, sums) + strays)
             else:
-                marginal = jnp.sum(group.likelihood * masses, 1)
-            recorded = 1 if group.chances is None else jnp.sum(group.chances * masses) + 1e-12
-            return jnp.log((marginal + 1e-20) / recorded) - jnp.sum(cost * masses)
+                marginal = mean(row[0]) + strays * matmul(row, jnp.ones_like(row[0]))
+            recorded = 1 if group.chances is None else mean(group.chances) + 1e-12
+            return jnp.log((marginal + 1e-20) / recorded) - (mean(cost) if self.hidden else 0)
 
         def chunk(group: Group, _: Any) -> Array:
             return visit(group, logs, shape, matmul(group.design, coefficients))
 
-        return fold_chunks(chunk, self.groups, CHUNK)
+        light = isinstance(self.groups.likelihood, NormalRow)
+        return fold_chunks(chunk, self.groups, 16 * CHUNK if light else CHUNK)
 
 
 class _Itself(Prior):
