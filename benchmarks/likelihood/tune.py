@@ -1,11 +1,13 @@
 """Set the constants in jdeconv/_likelihood/tuned.json, on the training families of `problems`.
 
     python -m benchmarks.likelihood.tune density|curve [--steps 300] [--rate 0.05] [--first 0]
+    python -m benchmarks.likelihood.tune density|curve --ablate
 
 Each step draws new designs, and Adam follows the derivative of the logarithm of their mean error,
 through the whole fit. It starts from the constants that are there. An entry of 0 stays so, which
 keeps the priors symmetric, and so does a log sd of −4.6, which holds a parameter at its mean.
- `unseen` reports on the other families.
+With --ablate, each constant is set to 0 in turn, to show whether it makes a difference.
+`unseen` reports on the other families.
 """
 
 import argparse
@@ -90,15 +92,31 @@ def save(model: str, constants: Any) -> None:
     )
 
 
+def ablate(errors: Any, constants: Any, designs: int) -> None:
+    """Print the error with each constant at 0, over that with it as it is."""
+
+    def log_errors(constants: Any) -> np.ndarray:
+        found = (errors(constants, np.random.default_rng(k), 10**6 + k) for k in range(designs))
+        return np.log([np.mean([value for value, _ in samples]) for samples in found])
+
+    before = log_errors(constants)
+    for name, value in constants.items():
+        changes = log_errors(constants | {name: 0 * value}) - before
+        print(f"{name}: {np.exp(np.nanmean(changes)):.3f}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=["density", "curve"])
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--rate", type=float, default=0.05)
     parser.add_argument("--first", type=int, default=0, help="the seed of the first step")
+    parser.add_argument("--ablate", type=int, nargs="?", const=100, help="on so many designs")
     options = parser.parse_args()
     errors = density_errors if options.model == "density" else curve_errors
     constants = tuned.constants(options.model, np.float32)
+    if options.ablate:
+        return ablate(errors, constants, options.ablate)
     optimizer = optax.adam(optax.cosine_decay_schedule(options.rate, options.steps, 0.1), b2=0.99)
     state, update = optimizer.init(constants), jax.jit(optimizer.update)
     for step in range(options.first, options.first + options.steps):

@@ -41,8 +41,11 @@ class Prior(Pytree):
     start: Array
 
     def values(self, theta: Array) -> Array:
-        """For a distribution of X, the masses at the nodes. Their total should be free."""
-        raise NotImplementedError
+        """For a distribution of X, the masses at the nodes. Their total should be free.
+
+        By default they are θ itself, for evidence that holds the whole model.
+        """
+        return theta
 
     def __call__(self, theta: Array, move: Array) -> Array:
         """`values` at θ + move. A linear model can keep the digits of a small move."""

@@ -193,11 +193,6 @@ class Groups(Pytree):
         return fold_chunks(chunk, self.groups, 16 * CHUNK if light else CHUNK)
 
 
-class _Itself(Prior):
-    def values(self, theta: Array) -> Array:
-        return theta
-
-
 def fitted_trend(trend: Trend, groups: Groups) -> tuple[Array, Array, Array]:
     """The mixture's shape, the coefficients, and whether the search converged."""
     dtype, owners = trend.means.dtype, trend.owners
@@ -211,7 +206,7 @@ def fitted_trend(trend: Trend, groups: Groups) -> tuple[Array, Array, Array]:
     # The search starts loose, because a penalty is slow to relax over what it has flattened.
     u = jnp.log(12 + matmul((start / sds) ** 2, bumps) / bumps.sum(0)) / _DOUBT
     penalty = Penalty(jnp.diag(1 / sds), means / sds, 0.0, bumps, u, _STAGES)
-    mode = laplace(_Itself(penalty, start), groups)
+    mode = laplace(Prior(penalty, start), groups)
     return *_parts(mode.theta), mode.converged > 0
 
 
