@@ -38,6 +38,15 @@ def test_an_sd_that_x_does_not_follow_costs_nothing():
     np.testing.assert_allclose(fit.pdf(x), assumed.pdf(x), atol=0.004)
 
 
+@pytest.mark.parametrize(("unit", "shift", "outlier"), [(1e-9, 30, 0), (1, 3000, 0), (1, 0, 1e6)])
+def test_the_dependence_is_found_in_any_units_and_beside_an_outlier(unit, shift, outlier):
+    rng = np.random.default_rng(0)
+    x = rng.gamma(2, size=N)
+    w = rng.normal(x, x / 2) + outlier * (np.arange(N) == 0)
+    fit = jd.density(unit * (w + shift), Normal(sd=unit * x / 2))
+    assert fit.cdf(unit * (np.median(x) + shift)) == pytest.approx(0.5, abs=0.03)
+
+
 def plugged_in(kind):
     rng = np.random.default_rng(1)
     if "proportion" in kind:

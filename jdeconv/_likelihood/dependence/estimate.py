@@ -61,7 +61,7 @@ def screened(study: Study, point: Any, formula: Finding | None) -> Residuals:
     masses, support = evidence.rough(30), study.support
     others = masses[: len(mesh.nodes)] / masses[: len(mesh.nodes)].sum()
     limits = support.limits(mesh.units) if any(support.bounded) or support.narrowed else None
-    link, zero = Link.of(mesh.inner_nodes, others, limits, point), jnp.zeros_like(mesh.scale)
+    link, zero = Link.of(mesh, others, limits, point), jnp.zeros_like(mesh.scale)
     if sizes is None:
         return Residuals(check, mesh, evidence, link, zero)
 

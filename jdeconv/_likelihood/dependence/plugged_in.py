@@ -19,6 +19,8 @@ from jdeconv._rows.rows import Chunk, Rows
 
 # The d sd / d w up to which taking the sd as given moves X by under a quarter of it.
 _STEEP = 0.12
+# Float32 cannot tell whether a larger count is whole.
+_MOST_COUNT = 20_000
 # Two rows count as close within about this many error sds.
 _CLOSE = 0.5
 
@@ -41,25 +43,25 @@ def by_formula(rows: Rows) -> Finding:
         w, sd = chunk.w + rows.offset, chunk.noise.sd
         ratio, noisy = jnp.abs(w) / sd, chunk.present & (sd > 0)
 
-        def whole(count: Array) -> Array:
-            return (count > 0.5) & (jnp.abs(count - jnp.round(count)) < 1e-3 + 2e-6 * count)
+        def whole(count: Array) -> tuple[Array, Array]:
+            """Whether it is a whole number, and whether it is small enough for that to show."""
+            near = jnp.abs(count - jnp.round(count)) < 1e-3 + 2e-6 * count
+            return near & (count > 0.5) & (count < _MOST_COUNT), count < _MOST_COUNT
 
         formulas = [
-            (whole(w * (1 - w) / sd**2), 2 * jnp.minimum(w, 1 - w) / sd),
-            (whole(w * (100 - w) / sd**2), 2 * jnp.minimum(w, 100 - w) / sd),
-            (whole(ratio**2) & (w > 0), 2 * ratio),
-            (jnp.abs(ratio / percentage - 1) < 0.1 / percentage, ratio),
+            (*whole(w * (1 - w) / sd**2), 2 * jnp.minimum(w, 1 - w) / sd),
+            (*whole(w * (100 - w) / sd**2), 2 * jnp.minimum(w, 100 - w) / sd),
+            (*whole(ratio**2), 2 * ratio),
+            (jnp.abs(ratio / percentage - 1) < 0.1 / percentage, noisy, ratio),
         ]
-        flags = [noisy & flag for holds, run in formulas for flag in (holds, run * _STEEP < 1)]
-        flags += [noisy, chunk.present & (sd == 0) & (w == 0)]
-        flags += [noisy & (sd != rows.noise.sd[first])]
+        flags = [noisy & flag for *found, run in formulas for flag in (*found, run * _STEEP < 1)]
+        flags += [noisy, chunk.present & (sd == 0) & (w == 0), noisy & (sd != rows.noise.sd[first])]
         return jnp.stack([flag.sum(dtype=jnp.int32) for flag in flags])
 
     *counts, noisy, zeros, others = rows.fold(visit)
-    holds, steep = jnp.stack(counts).reshape(-1, 2).T
-    best = jnp.argmax(holds)
-    computed = (holds[best] > 0.95 * noisy) & (others > 4)
-    return Finding(computed, steep[best] > 0.01 * noisy, zeros > 0)
+    holds, judged, steep = jnp.stack(counts).reshape(-1, 3).T
+    computed = (holds > 0.95 * judged) & (holds > 0.2 * noisy + 4) & (others > 4)
+    return Finding(computed.any(), jnp.any(computed & (steep > 0.01 * noisy)), zeros > 0)
 
 
 def by_agreement(mesh: Mesh, noise: Noise, counts: Array) -> Finding:

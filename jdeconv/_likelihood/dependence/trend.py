@@ -9,6 +9,7 @@ from jax import Array
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._likelihood.evidence import log_size
+from jdeconv._likelihood.mesh import Mesh
 from jdeconv._rows.covariates import Terms
 
 #: A numeric covariate has a line, and bumps at these many standard deviations from its mean.
@@ -38,10 +39,14 @@ class Link(Pytree):
     pivot: Any = 0.0
 
     @classmethod
-    def of(cls, x: Array, masses: Array, limits: Array | None, point: Array | None) -> Self:
-        link = cls(matmul(masses, x), jnp.ones_like(x[0]), limits)
-        # Not a variance, which a lone outlier would decide.
-        link = link.replace(spread=1.5 * matmul(masses, jnp.sqrt(jnp.abs(link(x)) + 1e-9)) ** 2)
+    def of(cls, mesh: Mesh, masses: Array, limits: Array | None, point: Array | None) -> Self:
+        def typical(values: Array) -> Array:
+            """A mean that no far outlier decides."""
+            return mesh.spread * jnp.sinh(matmul(masses, jnp.arcsinh(values / mesh.spread)))
+
+        x = mesh.inner_nodes
+        link = cls(mesh.centre + typical(x - mesh.centre), jnp.ones_like(x[0]), limits)
+        link = link.replace(spread=1.25 * typical(jnp.hypot(link(x), mesh.widths)))
         if point is None or limits is not None:
             return link
         return link.replace(pivot=jnp.clip(link(point), -3, 3))
