@@ -123,7 +123,7 @@ def after_covariates(start: Residuals, study: Study, rows: Rows, point: Any) -> 
         trend = trend.replace(size=_explained(size, trend, table, shares))
     chances = evidence.selection[1] if evidence.selection else None
     design = trend.design(table) * _of_size(trend, start.following)
-    likelihood = evidence.likelihood[:, None]
+    likelihood: Any = evidence.likelihood[:, None]
     if type(rows.noise) is Normal and link.limits is None:
         mixture = Mixture.on(mesh, link, point is not None)
         likelihood = NormalRow.of(mixture, *placed(whole, mesh.units)[:2], point)
