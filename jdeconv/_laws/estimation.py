@@ -9,12 +9,13 @@ from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import column, numbers, padded_size, working_dtype
-from jdeconv._base.metadata import index_of, labelled, require_one_index, unit_of
+from jdeconv._base.metadata import labelled, require_one_index, unit_of
 from jdeconv._base.status import Check, Status
 from jdeconv._base.tracing import is_traced
 from jdeconv._laws.error_mixture import fit_differences, fit_errors, laplace_weights
 from jdeconv._laws.estimated import Averaged, Estimated, EstimatedNormal
 from jdeconv._laws.noise import Noise
+from jdeconv._laws.replicates import Replicates, centred, occasion_shifts, require_additive
 
 # A replicate is compared with at most so many others. More would add almost nothing.
 _PARTNERS = 6
@@ -30,6 +31,8 @@ def from_replicates(
 
     The law is fitted to differences within rows (Delaigle, Hall and Meister 2008). A row with one
     measurement is kept, with a larger error. A row with none gets an infinite sd, and is ignored.
+    A clear shift between columns is taken out, and does not count as error. A table with many
+    zeros, or with errors that grow severalfold with the level, is refused: see `long_run_mean`.
 
     Args:
         matrix: One row a subject and one column a replicate, with NaN for a gap.
@@ -46,18 +49,7 @@ def from_replicates(
     """
     if family not in _FEWEST:
         raise ValueError(f"family must be one of {list(_FEWEST)}, but got {family!r}.")
-    require_one_index({"matrix": matrix, "weights": weights})
-    index, unit = index_of(matrix), unit_of(matrix)
-    matrix = numbers(matrix, "matrix", unit)
-    if matrix.ndim != 2 or matrix.shape[1] < 2:
-        raise ValueError(
-            f"matrix must have at least two replicates as columns, but has shape {matrix.shape}."
-        )
-    if 0 < len(matrix) < min(20, matrix.shape[1] / 10):
-        raise ValueError(
-            f"matrix has only {len(matrix)} rows, but {matrix.shape[1]} columns. Are its rows the "
-            "subjects? If they are the replicates, pass its transpose."
-        )
+    matrix, index, unit = Replicates.of(matrix, weights)
     traced, dtype = is_traced(matrix, weights), working_dtype(matrix)
     xp: Any = jnp if traced else np
     matrix = xp.asarray(matrix)
@@ -66,8 +58,13 @@ def from_replicates(
     with np.errstate(invalid="ignore"):
         w = xp.where(seen, matrix, 0).sum(1) / xp.maximum(counts, 1).astype(dtype)
         deviations = (matrix - w[:, None]).astype(dtype)
-    law = _pooled(*_padded((deviations, seen), weights), family=family).replace(_unit=unit)
+        # The order of the means must outlast rounding, though they may share a large offset.
+        level = w if traced else (w - w[np.argmax(counts * np.isfinite(w))]).astype(dtype)
+    columns = deviations, seen, xp.abs(matrix).astype(dtype), level
+    law, shifts = _pooled(*_padded(columns, weights), family=family)
     law.check.raise_if_failed(matrix, weights)
+    law, shifts = law.replace(_unit=unit), xp.asarray(shifts)
+    w = w - xp.where(seen, shifts, 0).sum(1) / xp.maximum(counts, 1).astype(dtype)
     sd = xp.asarray(law.sd)
     if not traced and counts.min() == counts.max():
         return labelled(w, index, unit), law.replace(sd=sd / dtype.type(np.sqrt(counts[0])))
@@ -102,10 +99,10 @@ def _padded(arrays: tuple[Any, ...], weights: Any) -> list[Any]:
     return [np.pad(a, [(0, extra)] + [(0, 0)] * (a.ndim - 1)) for a in arrays]
 
 
-def _checked(bad: Array, weights: Array, size: Array, fewest: int) -> Check:
+def _checked(bad: Array, fault: Status, weights: Array, size: Array, fewest: int) -> Check:
     invalid = jnp.sum(~((weights >= 0) & (weights < jnp.inf)))
     check = Check.passed().require(invalid == 0, Status.BAD_WEIGHTS, invalid)
-    check = check.require(bad == 0, Status.W_NOT_FINITE, bad)
+    check = check.require(bad == 0, fault, bad)
     return check.require(size >= fewest - 0.01, Status.TOO_FEW_REPLICATES, size, fewest)
 
 
@@ -121,7 +118,7 @@ def _standardised(deviations: Array, weights: Array, freedom: Array) -> tuple[Ar
     return z / sd, sd * unit
 
 
-def _bulk(z: Array, weights: Array, centred: bool) -> tuple[Array, Array]:
+def _bulk(z: Array, weights: Array, about_zero: bool) -> tuple[Array, Array]:
     """The mean and sd of standardised errors, 0 and 1, unless a heavy tail drags those away."""
     # XLA reduces a flat array many times faster than one of shape (n, 1).
     z, weights = z.ravel(), weights.ravel() / weights.sum()
@@ -130,7 +127,7 @@ def _bulk(z: Array, weights: Array, centred: bool) -> tuple[Array, Array]:
         centre, scale = state
         squares = ((z - centre) / scale) ** 2
         shares = weights / (9 + squares)
-        centre = centre if centred else jnp.sum(shares * z) / shares.sum()
+        centre = centre if about_zero else jnp.sum(shares * z) / shares.sum()
         # For normal errors this settles at 1.15, so that chance seldom takes it below 1.
         return centre, jnp.maximum(scale * jnp.sqrt(jnp.sum(shares * squares) / 0.0684), 1e-6)
 
@@ -141,14 +138,28 @@ def _bulk(z: Array, weights: Array, centred: bool) -> tuple[Array, Array]:
 
 
 @compiled("family")
-def _pooled(deviations: Array, seen: Array, weights: Array, *, family: str) -> Any:
-    """The law of one replicate."""
+def _pooled(
+    deviations: Array, seen: Array, sizes: Array, level: Array, weights: Array, *, family: str
+) -> tuple[Any, Array]:
+    """The law of one replicate, and the shift of each column."""
     seen &= (weights != 0)[:, None]
     deviations, counts = jnp.where(seen, deviations, 0), seen.sum(1, dtype=weights.dtype)
     v, freedom = weights / weights.max(), jnp.maximum(counts - 1, 0)
     size = _effective(v, freedom)
-    check = _checked(jnp.sum(~jnp.isfinite(deviations).all(1)), weights, size, _FEWEST[family])
+    infinite = jnp.sum(seen & jnp.isinf(sizes))
+    check = _checked(infinite, Status.REPLICATES_NOT_FINITE, weights, size, _FEWEST[family])
     z, sd = _standardised(deviations, v[:, None], jnp.sum(v * freedom))
+    shifts, taken = occasion_shifts(z, seen, v, size)
+    shifts, left = sd * shifts, jnp.sum(v * freedom) * (1 - taken / size)
+    z, sd = _standardised(deviations - centred(shifts, seen), v[:, None], left)
+    check = require_additive(check, sizes, level, z, seen, v)
+    return _law(check, z, sd, seen, v * freedom, size, family), shifts
+
+
+def _law(
+    check: Check, z: Array, sd: Array, seen: Array, freedom: Array, size: Array, family: str
+) -> Noise:
+    """The law of this sd, given the standardised deviations and the rows' degrees of freedom."""
     if family == "normal":
         return EstimatedNormal(1.0, check, sd).replace(sd=sd)
     zero = jnp.zeros_like(sd)
@@ -158,8 +169,8 @@ def _pooled(deviations: Array, seen: Array, weights: Array, *, family: str) -> A
         return law.replace(sd=sd, kappa=zero + 1)
     differences, both = _differences(z, seen)
     # Each row's pairs share its degrees of freedom.
-    shares = both * (v * freedom / jnp.maximum(both.sum(1), 1))[:, None]
-    unit = _bulk(differences / 2**0.5, shares, centred=True)[1]
+    shares = both * (freedom / jnp.maximum(both.sum(1), 1))[:, None]
+    unit = _bulk(differences / 2**0.5, shares, about_zero=True)[1]
     p = fit_differences(differences / unit, shares, size)
     return Averaged.of(p, size, unit=unit, **fields).replace(sd=sd)
 
@@ -183,14 +194,14 @@ def _differences(z: Array, seen: Array) -> tuple[Array, Any]:
 def _sampled(u: Array, weights: Array) -> Estimated:
     u, v = jnp.where(weights != 0, u, 0), weights / weights.max()
     size, v = _effective(v, 1), v / v.sum()
-    check = _checked(jnp.sum(~jnp.isfinite(u)), weights, size, _FEWEST["empirical"])
+    check = _checked(jnp.sum(~jnp.isfinite(u)), Status.W_NOT_FINITE, weights, size, _FEWEST["empirical"])
 
     def moments(u: Array) -> tuple[Array, Array, Array]:
         mean = jnp.sum(v * u)
         return mean, *_standardised(jnp.where(weights != 0, u - mean, 0), v, 1 - 1 / size)
 
     mean, z, sd = moments(u)
-    centre, unit = _bulk(z, v, centred=False)
+    centre, unit = _bulk(z, v, about_zero=False)
     z = jnp.clip((z - centre) / unit, -_WILD, _WILD)
     p = fit_errors(z, v, size)
     # One wild value would otherwise decide the mean and sd, by which a fit places its grid.

@@ -1,0 +1,150 @@
+"""A table of replicates with its weights and covariates, from the user's containers to a model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jdeconv._base.containers import less, points, working_dtype
+from jdeconv._base.metadata import labelled
+from jdeconv._base.numerics import matmul
+from jdeconv._base.pytree import Pytree
+from jdeconv._base.status import Check, Status
+from jdeconv._base.tracing import is_traced
+from jdeconv._fits.density import Points
+from jdeconv._laws.families import Exact
+from jdeconv._laws.replicates import Replicates
+from jdeconv._likelihood.long_run.scale import Logarithm, bulk
+from jdeconv._rows.covariates import Terms
+from jdeconv._rows.layout import check_rows
+from jdeconv._rows.rows import Rows, observed_rows
+
+#: In a wider table the occasions have no shifts of their own.
+MOST_OCCASIONS = 16
+_FEWEST = 10
+
+
+class Table(Pytree):
+    """The measurements, with NaN for a gap, padded as the `rows` are that hold the rest."""
+
+    y: Points
+    rows: Rows
+
+    @classmethod
+    def of(
+        cls, given: Replicates, covariates: Any, weights: Any, terms: Terms | None = None
+    ) -> Self:
+        matrix, dtype = given.matrix, working_dtype(given.matrix)
+        stand_in = labelled(np.zeros(len(matrix), dtype), given.index, given.unit)
+        rows = observed_rows(
+            stand_in, Exact(), weights, offset=0, covariates=covariates, terms=terms
+        )
+        xp: Any = jnp if is_traced(matrix) else np
+        padding = xp.full((len(rows.w) - len(matrix), matrix.shape[1]), np.nan, dtype)
+        return cls(points(xp.concatenate([matrix, padding]), dtype), rows)
+
+    def checked(self) -> tuple[Check, Array, Array]:
+        """Whether all is finite, the weights of rows that hold something, and the entries held."""
+        weights = self.rows.rows().weights
+        seen = ~jnp.isnan(self.y[0]) & (weights != 0)[:, None]
+        infinite = jnp.sum(seen & jnp.isinf(self.y[0]))
+        check = check_rows(self.rows, partial=True).check
+        check = check.require(infinite == 0, Status.REPLICATES_NOT_FINITE, infinite)
+        return check, jnp.where(seen.any(1), weights, 0), seen
+
+    def covariates(self, present: Array) -> Array:
+        """Of shape (rows, terms), with 0 in absent rows."""
+        columns = jnp.zeros((len(present), 0), self.rows.dtype), *self.rows.covariates
+        return jnp.where(present[:, None], jnp.column_stack(columns), 0)
+
+
+class Subject(NamedTuple):
+    """One row as the model reads it, or many."""
+
+    #: The logarithm of each amount, and 1 where there is an amount. Both are 0 elsewhere.
+    logs: Array
+    measured: Array
+    #: How many entries each occasion has, and how many of them are not zeros.
+    seen: Array
+    nonzero: Array
+    covariates: Array | None
+
+
+class Coding(Pytree):
+    """What a fit takes from its table before modelling, so that the model sees no units."""
+
+    logarithm: Logarithm
+    #: The scale of the logarithms' bulk.
+    spread: Array
+    #: Whether there are zeros on a positive scale.
+    two_part: Array
+    #: The occasions' shares in the long-run mean.
+    shares: Array
+    covariate_means: Array
+    covariate_sds: Array
+
+    @classmethod
+    def of(cls, table: Table) -> tuple[Self, Check, Array]:
+        """Also whether the table can be fitted, and weights that add up to its effective size."""
+        check, weights, seen = table.checked()
+        y, weights = _cleared(table.y, seen), weights / weights.max()
+        weights *= weights.sum() / jnp.sum(weights**2)
+
+        def total(entries: Array) -> Array:
+            return matmul(weights, entries.sum(1, dtype=weights.dtype))
+
+        signed, zeros = jnp.any(y[0] < 0), seen & (y[0] == 0)
+        measured = seen & (signed | ~zeros)
+        logarithm = Logarithm.of(y, weights[:, None] * measured, signed)
+        spread = bulk(logarithm(y)[0], weights[:, None] * measured)[1]
+
+        pairs = jnp.sum(jnp.maximum(measured.sum(1) - 1, 0))
+        check = check.counting(jnp.sum(weights > 0))
+        check = check.require(pairs >= _FEWEST, Status.TOO_FEW_PAIRS, pairs, _FEWEST)
+        high, low = (jnp.where(measured, side * less(y, logarithm.centre), -jnp.inf).max() for side in (1, -1))
+        check = check.require(high > -low, Status.CONSTANT, logarithm.centre)
+        # A few negative codes would otherwise turn the zeros into ordinary amounts.
+        coded = signed & (total(zeros) > jnp.maximum(4 * total(y[0] < 0), total(seen) / 10))
+        check = check.require(~coded, Status.NEGATIVE_AMOUNTS, jnp.sum(y[0] < 0), zeros.sum())
+
+        z = table.covariates(weights > 0)
+        means = matmul(weights, z) / weights.sum()
+        variances = matmul(weights, (z - means) ** 2) / weights.sum()
+        # A constant column is left with its rounding error alone, and must not be magnified.
+        varies = variances > (1e-5 * means) ** 2
+        sds = jnp.where(varies, jnp.sqrt(jnp.where(varies, variances, 1)), jnp.inf)
+        held = _by_occasion(seen.astype(weights.dtype)).sum(0) > 0
+        shares = held / held.sum(dtype=weights.dtype)
+        return cls(logarithm, spread, ~signed & zeros.any(), shares, means, sds), check, weights
+
+    def subjects(self, table: Table) -> tuple[Subject, Array]:
+        """The rows, and the number of their entries that are not on this scale."""
+        seen, dtype = table.checked()[2], self.spread.dtype
+        y = _cleared(table.y, seen)
+        logs, exists = self.logarithm(y)
+        measured = (seen & exists).astype(dtype)
+        off = jnp.sum(seen & ~exists & ~(self.two_part & (y[0] == 0)))
+        z = table.covariates(table.rows.rows().weights != 0).astype(dtype)
+        z = (z - self.covariate_means) / self.covariate_sds
+        counts = _by_occasion(seen.astype(dtype)), _by_occasion(measured)
+        return Subject(logs * measured, measured, *counts, z if z.size else None), off
+
+
+def unless_empty(visit: Callable[[Any], Any], rows: Any, weights: Array) -> Any:
+    """`visit(rows)`, or zeros at no cost for a chunk of padding."""
+
+    def nothing(rows: Any) -> Any:
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, rows))
+
+    return jax.lax.cond(jnp.any(weights != 0), visit, nothing, rows)
+
+
+def _cleared(y: Points, seen: Array) -> Points:
+    return jax.tree.map(lambda part: jnp.where(seen, part, 0), y)
+
+
+def _by_occasion(entries: Array) -> Array:
+    return entries if entries.shape[1] <= MOST_OCCASIONS else entries.sum(1, keepdims=True)
