@@ -31,7 +31,10 @@ def main(samples: str = "30", seed: str = "0", only: str = "") -> None:
     for number, (name, design) in enumerate((NCI | OTHERS).items()):
         if only in name:
             found, seconds = errors(design, int(samples), [int(seed), number])
-            worst, (ours, theirs) = np.abs(found[:, 0]).mean(0).max(), np.mean(found**2, (0, 2)) ** 0.5
+            worst, (ours, theirs) = (
+                np.abs(found[:, 0]).mean(0).max(),
+                np.mean(found**2, (0, 2)) ** 0.5,
+            )
             figures = f"{worst:.1f} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f}"
             print(f"| {name} | {figures} | {np.median(seconds):.2f} |", flush=True)
 

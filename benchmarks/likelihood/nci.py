@@ -28,7 +28,9 @@ def log_likelihood(theta: np.ndarray, matrix: np.ndarray, two_part: bool) -> flo
         sd = logit_sd * np.sqrt(1 - r**2 * count * between / total)
         eta = centre[:, None] + sd[:, None] * _NODES
         seen = np.sum(~np.isnan(matrix), 1)
-        logs += np.log(np.exp(count[:, None] * eta - seen[:, None] * np.log1p(np.exp(eta))) @ _WEIGHTS)
+        logs += np.log(
+            np.exp(count[:, None] * eta - seen[:, None] * np.log1p(np.exp(eta))) @ _WEIGHTS
+        )
     return logs.mean()
 
 

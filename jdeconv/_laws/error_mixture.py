@@ -78,7 +78,7 @@ def fit_errors(z: Array, weights: Array, size: Array) -> Array:
     """p, from errors that are worth `size` independent ones."""
     family, bins = components(False), 257
     design = (_binning(bins) @ family.pdf(Z)).T.astype(z.dtype)
-    return _averaged(family, _histogram(z, weights, bins), size, lambda _: design)
+    return _averaged(family, histogram(z, weights, bins), size, lambda _: design)
 
 
 def fit_differences(z: Array, weights: Array, size: Array) -> Array:
@@ -86,13 +86,13 @@ def fit_differences(z: Array, weights: Array, size: Array) -> Array:
     family, bins = components(True), 129
     # Rounded readings tie. A blur of half their step hides a comb that is no part of the law.
     blur = jax.lax.stop_gradient(jnp.minimum(1.8 * jnp.sum(weights * (z == 0)) / weights.sum(), 1))
-    places = 2 * np.sinh(np.linspace(-_REACH, _REACH, bins, dtype=z.dtype))
+    places = histogram_nodes(bins, z.dtype)[0]
     kernel = jax.nn.softmax(-0.5 * ((places[:, None] - places) / (blur + 1e-3)) ** 2, 0)
     # Only |z| matters.
     kernel = kernel[bins // 2 :] + kernel[bins // 2 :: -1]
     half = (kernel[:, bins // 2 :] + kernel[:, bins // 2 :: -1]) / 2
     once = np.where(np.arange(len(half)), 1, 0.5).astype(z.dtype)
-    shares = once * matmul(kernel, _histogram(z, weights, bins))
+    shares = once * matmul(kernel, histogram(z, weights, bins))
     pairs = matmul(_pairs(bins).T.astype(z.dtype), half.T * once).reshape(len(family.sds), -1)
     return _averaged(family, shares, size, lambda p: matmul(p, pairs).reshape(len(p), -1))
 
@@ -130,7 +130,15 @@ def position(z: Array, nodes: int) -> tuple[Array, Array]:
     return first, stencil(bspline_pieces(4, u.dtype), u)
 
 
-def _histogram(z: Array, weights: Array, bins: int) -> Array:
+def histogram_nodes(bins: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes of a `histogram` in z, and the length that each stands for."""
+    y, step = np.linspace(-_REACH, _REACH, bins, retstep=True)
+    return (2 * np.sinh(y)).astype(dtype), (2 * np.cosh(y) * step).astype(dtype)
+
+
+def histogram(z: Array, weights: Array, bins: int) -> Array:
+    """The share of the weight at each of so many nodes, among which a cubic B-spline spreads it."""
+
     def visit(rows: tuple[Array, Array], _: int) -> Array:
         first, shares = position(rows[0], bins)
         return add_stencils((bins,), first[:, None], shares * rows[1][:, None])
@@ -141,7 +149,7 @@ def _histogram(z: Array, weights: Array, bins: int) -> Array:
 
 
 def _binning(bins: int) -> np.ndarray:
-    """The matrix from a density at `Z` to its expected `_histogram`."""
+    """The matrix from a density at `Z` to its expected `histogram`."""
     distance = np.abs(np.arange(bins)[:, None] - np.linspace(0, bins - 1, len(Z)))
     return (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6 * WIDTHS
 

@@ -1,4 +1,4 @@
-"""The error laws that `estimation` returns."""
+"""The error laws that are estimated from data."""
 
 from typing import Any, ClassVar, Self
 
@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.stats import norm
 
 from jdeconv._base.numerics import cell_of, lookup, matmul, smoothstep
 from jdeconv._base.splines import bspline_pieces, stencil
@@ -24,6 +25,8 @@ from jdeconv._laws.noise import Noise
 
 # The frequencies at which the transform is kept.
 _KNOTS = 2 * np.sinh(np.arange(128) / 32)
+# Gauss-Hermite's rule of three points.
+_POINTS, _SHARES = np.array([-(3**0.5), 0, 3**0.5]), np.array([1, 4, 1]) / 6
 
 
 class Estimated(Noise):
@@ -161,6 +164,43 @@ class EstimatedNormal(Normal):
 
     single = Averaged.single  # type: ignore[assignment]
     checked = Estimated.checked  # type: ignore[assignment]
+    __repr__ = Estimated.__repr__  # type: ignore[assignment]
+
+
+class ScaleMixture(Noise):
+    """A mixture of three centred normals, whose log variances have the sd `spread`."""
+
+    check: Check
+    spread: Array
+
+    symmetric: ClassVar[bool] = True
+
+    @staticmethod
+    def parts(spread: Array) -> tuple[Array, Array]:
+        """The normals' sds, for a variance of 1, and their shares."""
+        variances = jnp.exp(spread * _POINTS.astype(spread.dtype))
+        shares = jnp.asarray(_SHARES, spread.dtype)
+        return jnp.sqrt(variances / jnp.sum(shares * variances)), shares
+
+    def standard_cf(self, t: Array) -> Array:
+        sds, shares = self.parts(self.spread)
+        return jnp.sum(shares * jnp.exp(-((t[..., None] * sds) ** 2) / 2), -1)
+
+    def standard_logpdf(self, z: Array) -> Array:
+        sds, shares = self.parts(self.spread)
+        return jax.nn.logsumexp(norm.logpdf(z[..., None], scale=sds) + jnp.log(shares), -1)
+
+    def standard_cdf(self, z: Array) -> Array:
+        sds, shares = self.parts(self.spread)
+        return jnp.sum(shares * norm.cdf(z[..., None] / sds), -1)
+
+    def standard_sample(self, key: Array, shape: tuple[int, ...]) -> Array:
+        (sds, shares), (which, size) = self.parts(self.spread), jax.random.split(key)
+        chosen = jax.random.choice(which, sds, shape, p=shares)
+        return chosen * jax.random.normal(size, shape, sds.dtype)
+
+    checked = Estimated.checked  # type: ignore[assignment]
+    standard_zero = Estimated.standard_zero  # type: ignore[assignment]
     __repr__ = Estimated.__repr__  # type: ignore[assignment]
 
 

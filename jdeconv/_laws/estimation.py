@@ -194,7 +194,9 @@ def _differences(z: Array, seen: Array) -> tuple[Array, Any]:
 def _sampled(u: Array, weights: Array) -> Estimated:
     u, v = jnp.where(weights != 0, u, 0), weights / weights.max()
     size, v = _effective(v, 1), v / v.sum()
-    check = _checked(jnp.sum(~jnp.isfinite(u)), Status.W_NOT_FINITE, weights, size, _FEWEST["empirical"])
+    check = _checked(
+        jnp.sum(~jnp.isfinite(u)), Status.W_NOT_FINITE, weights, size, _FEWEST["empirical"]
+    )
 
     def moments(u: Array) -> tuple[Array, Array, Array]:
         mean = jnp.sum(v * u)

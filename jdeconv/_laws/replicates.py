@@ -86,7 +86,9 @@ def occasion_shifts(z: Array, seen: Array, weights: Array, size: Array) -> tuple
     return used * held * (shifts - jnp.sum(held * shifts) / columns), used * (columns - 1)
 
 
-def require_additive(check: Check, sizes: Array, level: Array, z: Array, seen: Array, weights: Array) -> Check:
+def require_additive(
+    check: Check, sizes: Array, level: Array, z: Array, seen: Array, weights: Array
+) -> Check:
     """Fail if zeros are a part of their own, or if the error's size plainly follows the level.
 
     `sizes` are the entries' absolute values, `level` the rows' means and `z` the `centred` entries.
@@ -112,7 +114,9 @@ def require_additive(check: Check, sizes: Array, level: Array, z: Array, seen: A
         def within(limit: Array) -> Array:
             return jnp.where(level <= limit, weights, 0)
 
-        low, high = (side * jnp.where(weights > 0, side * level, -jnp.inf).max() for side in (-1, 1))
+        low, high = (
+            side * jnp.where(weights > 0, side * level, -jnp.inf).max() for side in (-1, 1)
+        )
         limit = bisect(lambda x: within(x).sum() < weights.sum() / 5, low, high, 30)
         shares = within(limit + (high - low) * 2.0**-29)
         shares /= shares.sum()

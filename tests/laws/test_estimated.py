@@ -142,3 +142,42 @@ def test_one_wild_error_does_not_decide_the_law():
     assert abs(wild.mean) < 0.05 and wild.sd < 1.5
     expected = jd.density(w, jd.noise.from_sample(0.5 * u)).quantile([0.1, 0.5, 0.9])
     np.testing.assert_allclose(jd.density(w, wild).quantile([0.1, 0.5, 0.9]), expected, atol=0.03)
+
+
+@pytest.mark.parametrize("repeated", [1.0, 0.3])
+def test_a_shift_between_occasions_is_not_error(repeated):
+    x = 0.35 * errors("normal", (N, 1), 1)
+    matrix = x + 0.5 * errors("normal", (N, 2))
+    # Those who come back are not like the others, which is no shift.
+    matrix[x[:, 0] < np.quantile(x, 1 - repeated), 1] = np.nan
+    (w, noise), (moved, same) = (jd.noise.from_replicates(matrix + d) for d in (0, [0.1, -0.1]))
+    np.testing.assert_allclose(w, np.nanmean(matrix, 1))
+    np.testing.assert_allclose(moved, w, atol=0.015)
+    np.testing.assert_allclose(same.sd, noise.sd, rtol=1e-3)
+
+
+def test_shifts_are_those_of_least_squares():
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(200, 1)) + rng.normal(size=(200, 3)) + [0, 2, 5]
+    matrix[np.arange(150), np.arange(150) % 3] = np.nan
+    row, column = np.nonzero(~np.isnan(matrix))
+    design = np.c_[np.eye(200)[row], (np.eye(3) - 1 / 3)[column, :2]]
+    expected, squares = np.linalg.lstsq(design, matrix[row, column])[:2]
+    w, noise = jd.noise.from_replicates(matrix, family="normal")
+    np.testing.assert_allclose(w, expected[:200], atol=1e-3)
+    assert noise.single_sd**2 == pytest.approx(squares[0] / (len(row) - 202), rel=1e-4)
+
+
+def test_tables_that_no_additive_error_explains_are_refused():
+    x, u = errors("normal", (N, 1), 1), errors("normal", (N, 2))
+    for matrix, cause in [
+        ((50 + 5 * x + 5 * u) * (errors("normal", (N, 2), 2) < 1), "16% of the replicates"),
+        (np.exp(0.4 * x + 0.5 * u), "changes with the level"),
+        (-np.exp(0.4 * x + 0.5 * u), "changes with the level"),
+        (np.where(u > 2, -np.inf, x + u), "logarithms of zeros"),
+    ]:
+        with pytest.raises(ValueError, match=f"{cause}.*long_run_mean") as refusal:
+            jd.noise.from_replicates(matrix)
+        assert "drop" not in str(refusal.value).lower()
+    for matrix in [np.round(x + u), np.exp(x) + errors("t(3)", (N, 2)), (10 + x) * (10 + u)]:
+        assert jd.noise.from_replicates(matrix)[1].check.ok

@@ -1,8 +1,8 @@
 """Fitting the model of `model.py`, each extra of which is used as far as the evidence supports it.
 
 The plain model has a normal X and one error sd on a Box-Cox scale. Each group of parameters that
-departs from it has a normal prior about 0, whose variance climbs the marginal likelihood from a
-start that is too small for the data to feel.
+departs from it has a normal prior about 0, whose variance climbs the marginal likelihood. Unless
+the data ask for more, it settles where they hardly feel it.
 """
 
 import math
@@ -35,7 +35,7 @@ from jdeconv._likelihood.long_run.table import (
 from jdeconv._likelihood.long_run.tabulated import of_population
 from jdeconv._summary.plan import Plan, planned
 
-_CHUNK, _STAGES = 1024, 6
+_CHUNK, _STAGES = 256, 4
 # The sd of each group's log variance. Two of these take it from nothing to anything plausible.
 _RANGE = 5.0
 # The subjects that are expected to be wild, so that one outlier cannot bend the fit.
@@ -132,7 +132,9 @@ class Likelihood(Pytree):
 
     def strays(self, theta: Array) -> Array:
         """The number of subjects that the model does not explain."""
-        return self._total(matmul, lambda one: jax.nn.sigmoid(-jnp.subtract(*self._either(theta, one))))
+        return self._total(
+            matmul, lambda one: jax.nn.sigmoid(-jnp.subtract(*self._either(theta, one)))
+        )
 
     def _either(self, theta: Array, subject: Subject) -> tuple[Array, Array]:
         """A subject's log-likelihood under the model, and as a stray with Cauchy logarithms."""
@@ -158,13 +160,16 @@ class Departures(Prior):
         small = {"shape": 4, "error_trend": 0.5, "shifts": 0.5, "logit_shifts": 1.5}
         small |= {"correlation": 3, "slopes": 2, "logit_slopes": 4}
         vague = {"power": 0.7, "mean": 3, "log_sd": 1.5, "log_error": 3}
-        vague |= {"logit": 4, "log_logit_sd": 1}
+        vague |= {"wide_logit": 2, "wide_excess": 0.5, "logit": 4, "log_logit_sd": 1}
         sds = data.filled(**vague, **{k: sd / jnp.sqrt(data.size) for k, sd in small.items()})
         power = jnp.where(data.coding.logarithm.signed, 1, 0.25)
-        means = data.filled(power=power, log_sd=-0.3, log_error=-0.3)
+        means = data.filled(power=power, log_sd=-0.3, log_error=-0.3, wide_logit=-4)
         groups = [data.filled(**{name: _RANGE}) for name in small]
         sd, mean, *bumps = (ravel_pytree(part)[0] for part in (sds, means, *groups))
-        u = jnp.zeros(len(groups), sd.dtype)
+        # The climb starts where 500 subjects would begin to feel a group, so a few stages serve any
+        # number. The trend starts freer, or the power would stand in for it and the search stay.
+        freer = np.array([3 * (name == "error_trend") for name in small], sd.dtype)
+        u = (jnp.log1p(data.size / 500) + freer) / _RANGE
         return cls(Penalty(jnp.diag(1 / sd), mean / sd, 0.0, jnp.stack(bumps, 1), u, _STAGES), mean)
 
     def values(self, theta: Array) -> Array:
@@ -180,6 +185,8 @@ def _fitted(check: Any, data: Likelihood, occasion: Array) -> LongRunMean:
     held = jnp.sum(shares * data.coding.shares) > 0
     check = check.require(held, Status.EMPTY_OCCASION, occasion)
     table = of_population(model, shares, data.subjects.covariates, data.weights)
-    check = check.require((mode.converged > 0) & jnp.isfinite(table.logs.sum()), Status.NOT_CONVERGED)
+    check = check.require(
+        (mode.converged > 0) & jnp.isfinite(table.logs.sum()), Status.NOT_CONVERGED
+    )
     check = check.require(strays < 2 + data.size / 20, Status.UNEXPLAINED, 100 * strays / data.size)
     return LongRunMean(check, model, shares, table)

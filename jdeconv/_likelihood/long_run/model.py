@@ -32,6 +32,7 @@ SHAPES = 14
 _ERRORS, _ERROR_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 # In units of the bulk. Replicates that agree exactly would otherwise have no best fit.
 _LEAST_ERROR = 1e-3
+_WILD = 1e4
 
 
 class Parameters(NamedTuple):
@@ -43,6 +44,8 @@ class Parameters(NamedTuple):
     shape: Any
     log_error: Any
     error_trend: Any
+    wide_logit: Any
+    wide_excess: Any
     shifts: Any
     slopes: Any
     logit: Any
@@ -80,11 +83,17 @@ class Model(Pytree):
     def eta_step(self) -> Array:
         return jnp.exp(self.at.log_logit_sd) * float(ZETA_STEP)
 
-    def error_sd(self, x: Array) -> Array:
+    @property
+    def log_error_shares(self) -> Array:
+        return jax.nn.log_sigmoid(jnp.stack([-self.at.wide_logit, self.at.wide_logit]))
+
+    def error_sds(self, x: Array) -> Array:
+        """Those of the usual subjects and of the erratic ones, along a new first axis."""
         level = x * jax.lax.rsqrt(1 + (x / 4) ** 2)
         linear, square = self.at.error_trend
         trend = level * linear + (level**2 - 0.5) * square
-        return jnp.exp(self.at.log_error + trend) + _LEAST_ERROR
+        usual = jnp.exp(self.at.log_error + trend) + _LEAST_ERROR
+        return usual * jnp.stack([1, 1 + jnp.exp(self.at.wide_excess)])[:, None]
 
     def population(self, covariates: Array | None = None) -> Belief:
         """The law before any measurement. Without covariates, it is that at their means."""
@@ -94,7 +103,10 @@ class Model(Pytree):
     def log_likelihood(self, subject: Subject) -> Array:
         """Of one subject's zeros, and of the amounts' logarithms in units of their bulk."""
         x, x_sd, eta, log_masses, log_link = self._parts(subject.covariates)
-        amounts, pattern = log_masses + self._amounts(subject, x, x_sd)[0], self._zeros(subject, eta)
+        amounts, pattern = (
+            log_masses + self._amounts(subject, x, x_sd)[0],
+            self._zeros(subject, eta),
+        )
         tops = jax.lax.stop_gradient((amounts.max(), pattern.max()))
         chances = matmul(jnp.exp(log_link), jnp.exp(pattern - tops[1])) + 1e-12
         return tops[0] + tops[1] + jnp.log(jnp.sum(jnp.exp(amounts - tops[0]) * chances))
@@ -102,17 +114,25 @@ class Model(Pytree):
     def posterior(self, subject: Subject) -> Belief:
         """The law given one subject's measurements, with weights up to a factor."""
         x, x_sd, eta, log_weights = self.population(subject.covariates)
-        amounts, x, x_sd = self._amounts(subject, x, x_sd)
+        amounts, means, sds = self._amounts(subject, x, x_sd)
+        # The two kinds of error move a narrow normal so little that one normal stands for both.
+        kinds, amounts = jax.nn.softmax(amounts, 0), jax.nn.logsumexp(amounts, 0)
+        x = jnp.sum(kinds * means, 0)
+        x_sd = jnp.sqrt(jnp.sum(kinds * (sds**2 + (means - x) ** 2), 0))
         return Belief(x, x_sd, eta, log_weights + amounts[:, None] + self._zeros(subject, eta))
 
     def log_long_run_mean(self, x: Array, eta: Array, shares: Array) -> Array:
         """log E(Y | X, η), over occasions with these shares, for each x by each η."""
-        errors = self.error_sd(x)[:, None, None] * _ERRORS.astype(x.dtype)
+        nodes, weights = (part.astype(x.dtype) for part in (_ERRORS, _ERROR_WEIGHTS))
+        errors = (self.error_sds(x).T[..., None] * nodes).reshape(len(x), 1, -1)
+        weights = jnp.outer(jnp.exp(self.log_error_shares), weights / weights.sum()).ravel()
         t = (x[:, None] + self.shifts)[..., None] + errors
-        weights = (_ERROR_WEIGHTS / _ERROR_WEIGHTS.sum()).astype(x.dtype)
         amounts = log_mean_exp(log_amount(t * self.coding.spread, self.power), weights)
         chances = self.coding.two_part * jax.nn.log_sigmoid(eta[:, None] + self.logit_shifts)
-        return log_mean_exp(amounts[:, None] + chances, shares)
+        amount, chance = log_mean_exp(amounts, shares)[:, None], log_mean_exp(chances, shares)
+        # The mean of a product is the product of the means, plus a covariance.
+        covariance = matmul(jnp.expm1(amounts - amount) * shares, jnp.expm1(chances.T - chance))
+        return amount + chance + jnp.log1p(covariance)
 
     @property
     def shifts(self) -> Array:
@@ -138,15 +158,27 @@ class Model(Pytree):
         return x, x_sd, eta, jax.nn.log_softmax(log_masses), log_link
 
     def _amounts(self, subject: Subject, x: Array, x_sd: Array) -> tuple[Array, Array, Array]:
-        """For each normal in X, the amounts' log density, and its mean and sd given them."""
-        t = box_cox(subject.logs, self.power) / self.coding.spread - self.shifts
-        t, count = jnp.clip(t, -1e4, 1e4) * subject.measured, subject.measured.sum()
+        """By kind of error and normal in X: the amounts' log density, and X's mean and sd after.
+
+        A rounded amount counts as spread over its step. Its ties would otherwise look exact.
+        """
+        power, spread, count = self.power, self.coding.spread, subject.measured.sum()
+        t = box_cox(subject.logs, power)
+        slope = 1 + power * t
+        t = (t + power * slope * subject.blurs / 2) / spread - self.shifts
+        t = jnp.clip(t, -_WILD, _WILD) * subject.measured
+        blur = jnp.sum(subject.blurs * (slope / spread) ** 2) / jnp.maximum(count, 1)
         mean = t.sum() / jnp.maximum(count, 1)
-        within, error = jnp.sum(subject.measured * (t - mean) ** 2), self.error_sd(x)
+        within = jnp.sum(subject.measured * (t - mean) ** 2) + (count - 1) * blur
+
+        error = self.error_sds(x)
         total = error**2 + count * x_sd**2
-        misfit = within / error**2 + count * (mean - x) ** 2 / total + jnp.log(total)
-        jacobian = self.power * subject.logs.sum() - count * math.log(2 * math.pi) / 2
+        misfit = within / error**2 + (count * (mean - x) ** 2 + blur) / total + jnp.log(total)
+        jacobian = power * subject.logs.sum() - count * math.log(2 * math.pi) / 2
+        # Beyond the clip, the Jacobian would reward a power without limit.
+        jacobian = jnp.where(jnp.abs(t).max() < _WILD, jacobian, -_WILD * (1 + count))
         log_density = jacobian - misfit / 2 - (count - 1) * jnp.log(error)
+        log_density += self.log_error_shares[:, None]
         moved = x + count * x_sd**2 / total * (mean - x)
         return log_density, moved, x_sd * error * jax.lax.rsqrt(total)
 

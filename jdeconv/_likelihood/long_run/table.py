@@ -12,6 +12,7 @@ from jdeconv._base.containers import less, points, working_dtype
 from jdeconv._base.metadata import labelled
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
+from jdeconv._base.roots import bisect
 from jdeconv._base.status import Check, Status
 from jdeconv._base.tracing import is_traced
 from jdeconv._fits.density import Points
@@ -67,6 +68,8 @@ class Subject(NamedTuple):
     #: The logarithm of each amount, and 1 where there is an amount. Both are 0 elsewhere.
     logs: Array
     measured: Array
+    #: The variance that rounding gives to each logarithm.
+    blurs: Array
     #: How many entries each occasion has, and how many of them are not zeros.
     seen: Array
     nonzero: Array
@@ -79,6 +82,8 @@ class Coding(Pytree):
     logarithm: Logarithm
     #: The scale of the logarithms' bulk.
     spread: Array
+    #: The step to which amounts seem to be rounded, over the `logarithm`'s reach.
+    step: Array
     #: Whether there are zeros on a positive scale.
     two_part: Array
     #: The occasions' shares in the long-run mean.
@@ -104,7 +109,10 @@ class Coding(Pytree):
         pairs = jnp.sum(jnp.maximum(measured.sum(1) - 1, 0))
         check = check.counting(jnp.sum(weights > 0))
         check = check.require(pairs >= _FEWEST, Status.TOO_FEW_PAIRS, pairs, _FEWEST)
-        high, low = (jnp.where(measured, side * less(y, logarithm.centre), -jnp.inf).max() for side in (1, -1))
+        high, low = (
+            jnp.where(measured, side * less(y, logarithm.centre), -jnp.inf).max()
+            for side in (1, -1)
+        )
         check = check.require(high > -low, Status.CONSTANT, logarithm.centre)
         # A few negative codes would otherwise turn the zeros into ordinary amounts.
         coded = signed & (total(zeros) > jnp.maximum(4 * total(y[0] < 0), total(seen) / 10))
@@ -118,7 +126,9 @@ class Coding(Pytree):
         sds = jnp.where(varies, jnp.sqrt(jnp.where(varies, variances, 1)), jnp.inf)
         held = _by_occasion(seen.astype(weights.dtype)).sum(0) > 0
         shares = held / held.sum(dtype=weights.dtype)
-        return cls(logarithm, spread, ~signed & zeros.any(), shares, means, sds), check, weights
+        step = _step(less(y, logarithm.centre), measured, weights) / logarithm.reach
+        coding = cls(logarithm, spread, step, ~signed & zeros.any(), shares, means, sds)
+        return coding, check, weights
 
     def subjects(self, table: Table) -> tuple[Subject, Array]:
         """The rows, and the number of their entries that are not on this scale."""
@@ -130,7 +140,9 @@ class Coding(Pytree):
         z = table.covariates(table.rows.rows().weights != 0).astype(dtype)
         z = (z - self.covariate_means) / self.covariate_sds
         counts = _by_occasion(seen.astype(dtype)), _by_occasion(measured)
-        return Subject(logs * measured, measured, *counts, z if z.size else None), off
+        blurs = measured * jnp.minimum(self.step * jnp.exp(-logs), 1) ** 2 / 12
+        logs = measured * logs - blurs / 2
+        return Subject(logs, measured, blurs, *counts, z if z.size else None), off
 
 
 def unless_empty(visit: Callable[[Any], Any], rows: Any, weights: Array) -> Any:
@@ -140,6 +152,24 @@ def unless_empty(visit: Callable[[Any], Any], rows: Any, weights: Array) -> Any:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, rows))
 
     return jax.lax.cond(jnp.any(weights != 0), visit, nothing, rows)
+
+
+def _step(y: Array, measured: Array, weights: Array) -> Array:
+    """The step of any rounding, from how often a value ties with the one before it in its row.
+
+    Differences of one step are about twice as common as ties, so the step is the size below which
+    there are half as many other differences as ties. That also suits values that are only heaped.
+    """
+    y, weights = jax.lax.stop_gradient((y, weights))
+    last = jax.lax.cummax(jnp.where(measured, np.arange(y.shape[1]), -1), 1)[:, :-1]
+    sizes = jnp.abs(y[:, 1:] - jnp.take_along_axis(y, jnp.maximum(last, 0), 1)).ravel()
+    weights = (weights[:, None] * (measured[:, 1:] & (last >= 0))).ravel()
+    ties, others = matmul(weights, sizes == 0), weights * (sizes > 0)
+    wanted, top = jnp.minimum(ties, others.sum()) / 2, jnp.where(others > 0, sizes, 0).max()
+    reached = bisect(
+        lambda log: matmul(others, sizes <= top * jnp.exp(log)) < wanted, -40, 0 * top, 24
+    )
+    return jnp.where(wanted > 0, top * jnp.exp(reached), 0)
 
 
 def _cleared(y: Points, seen: Array) -> Points:

@@ -57,8 +57,10 @@ class Tabulated(Pytree):
         # One that is narrower than this would fall between the nodes.
         least = (steps.min() / 2) ** 2 * (1 + means**2 / 4)
         variances = jnp.hypot(variances / variance, least)
-        heights = log_weights - jnp.log(variances) / 2
-        logs = jax.nn.logsumexp(heights - (nodes[:, None] - means) ** 2 * (0.5 / variances), 1)
+        # Against a wide normal, the sum stays in range, and its floor adds nothing to a moment.
+        exponents = nodes**2 / 4 - (nodes - means[:, None]) ** 2 * (0.5 / variances)[:, None]
+        sums = matmul(weights * jax.lax.rsqrt(variances), jnp.exp(exponents))
+        logs = jnp.log(sums + 1e-8) - nodes**2 / 4
         return cls(mean, jnp.sqrt(variance), logs - jax.nn.logsumexp(logs + np.log(steps)))
 
     def quadrature(self) -> tuple[Array, Array]:
@@ -111,7 +113,9 @@ def of_subject(model: Model, shares: Array, subject: Subject, two_part: bool) ->
     return Tabulated.of(_normals(model, shares, belief, np.zeros((2, 2), shares.dtype)), _SUBJECT)
 
 
-def of_population(model: Model, shares: Array, covariates: Array | None, weights: Array) -> Tabulated:
+def of_population(
+    model: Model, shares: Array, covariates: Array | None, weights: Array
+) -> Tabulated:
     """The distribution over subjects with these covariates and weights."""
     belief, dtype = model.population(), shares.dtype
     if covariates is None:
@@ -130,7 +134,10 @@ def _normals(model: Model, shares: Array, belief: Belief, covariance: Any) -> No
     """The law of the logarithm, if a normal pair of this covariance is added to X and η."""
     x, x_sd, eta, log_weights = belief
     # The points in η are widened until they overlap, and drawn together to keep their variance.
-    weights, blur = jax.nn.softmax(jax.nn.logsumexp(log_weights, 0)), (OVERLAP * model.eta_step) ** 2
+    weights, blur = (
+        jax.nn.softmax(jax.nn.logsumexp(log_weights, 0)),
+        (OVERLAP * model.eta_step) ** 2,
+    )
     mean = jnp.sum(weights * eta)
     variance = jnp.sum(weights * (eta - mean) ** 2) + blur / 100
     kept = variance / (variance + blur)
@@ -150,7 +157,9 @@ def _normals(model: Model, shares: Array, belief: Belief, covariance: Any) -> No
 
 def _pooled(effects: Array, weights: Array) -> tuple[Array, Array, Array]:
     """The weight, mean and covariance of overlapping pools of pairs, so all moments to the second."""
-    low, high = (side * jnp.where(weights[:, None] > 0, side * effects, 0).max(0) for side in (-1, 1))
+    low, high = (
+        side * jnp.where(weights[:, None] > 0, side * effects, 0).max(0) for side in (-1, 1)
+    )
 
     def visit(rows: tuple[Array, Array], _: int) -> Array:
         pairs, weights = rows
