@@ -89,10 +89,10 @@ class SkewedPlusSymmetric(Prior):
 
     @classmethod
     def of(cls, size: Array) -> Self:
-        mean = np.r_[0, -0.2, -0.5, 0.7, -0.8, -0.7, np.zeros(15)].astype(size.dtype)
-        sd = np.r_[2, 1, 0.5, 0.5, 0.8, 0.7, np.full(15, 0.3)].astype(size.dtype)
+        mean = np.r_[0, -0.2, -0.5, 0.7, -0.8, -0.3, np.zeros(15)].astype(size.dtype)
+        sd = np.r_[2, 1, 0.7, 0.5, 0.8, 0.7, np.full(15, 0.3)].astype(size.dtype)
         scales = np.r_[np.zeros(6), np.full(15, 2.5)].astype(size.dtype)[:, None]
-        penalty = Penalty(jnp.diag(1 / sd), mean / sd, 0.0, scales, jnp.zeros(1, size.dtype), 4)
+        penalty = Penalty(jnp.diag(1 / sd), mean / sd, 0.0, scales, -jnp.ones(1, size.dtype), 4)
         return cls(penalty, jnp.asarray(mean), size)
 
     def x(self, theta: Array) -> tuple[Array, Array, Array]:
@@ -116,7 +116,7 @@ class SkewedPlusSymmetric(Prior):
 
     @jax.jit
     def values(self, theta: Array) -> Array:
-        """The density of W at the histogram's nodes, with the blur that the histogram has."""
+        """The density of W at the histogram's nodes, with its blur, times a slight reward."""
         (means, variances, weights), (sd, spread) = self.x(theta), self.error(theta)
         nodes, steps = histogram_nodes(_BINS, theta.dtype)
         scales, shares = ScaleMixture.parts(spread)
@@ -125,7 +125,10 @@ class SkewedPlusSymmetric(Prior):
         heights = jnp.exp(-squares / (2 * variances)) * jax.lax.rsqrt(2 * math.pi * variances)
         # One row in a hundred samples may lie anywhere, so that an outlier cannot bend the fit.
         strays = 0.01 / self.size / (math.pi * (1 + nodes**2))
-        return matmul((shares[:, None] * weights).ravel(), heights) + strays
+        # Too small an error fits as well as the true one, so the X of less variance is favoured.
+        # The reward grows more slowly than the evidence against too large an error.
+        reward = jnp.exp(self.error_share(theta) / (10 * jnp.sqrt(self.size)))
+        return reward * (matmul((shares[:, None] * weights).ravel(), heights) + strays)
 
 
 @compiled()

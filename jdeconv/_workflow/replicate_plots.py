@@ -80,6 +80,7 @@ def _occasions(ax: Any, matrix: Any, weights: Any, names: Any) -> None:
     ax.set(title="Occasions", xlabel="column", ylabel="mean, for the same subjects")
     ax.margins(x=0.3 / len(held))
     if seen.shape[1] <= 12:
+        # An Arrow table's `columns` are the values themselves.
         labelled = names is not None and all(np.ndim(name) == 0 for name in names)
         ax.set_xticks(range(seen.shape[1]), list(map(str, names)) if labelled else None)
     if np.nanmin(matrix) == 0:

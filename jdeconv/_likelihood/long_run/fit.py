@@ -46,7 +46,7 @@ class LongRunMean(Density):
     @property
     def correlation(self) -> Array:
         """That between how often and how much, given the covariates. It is 0 without zeros."""
-        return self.check.mask(self.model.correlation)
+        return self.check.mask(jnp.where(self.model.coding.two_part, self.model.correlation, 0))
 
     def posterior(self, matrix: Any, *, covariates: Any = None) -> LongRunPosterior:
         """The distribution of each subject's long-run mean, given a row of measurements.
