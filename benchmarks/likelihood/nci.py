@@ -1,8 +1,9 @@
-"""The model of the National Cancer Institute's method (Tooze et al. 2006), as a baseline.
+"""The model of the National Cancer Institute's method for usual intakes, as a baseline.
 
-On a Box-Cox scale, an amount is a normal X, plus a shift for the second recall, plus a normal error.
-If there are zeros, the logit of the chance of an amount is normal too, and correlated with X. All is
-fitted by maximum likelihood, with the power from 0 to 1. The back-transformation is by quadrature.
+On a Box-Cox scale, an amount is a normal X, plus a shift for the second recall, plus a normal
+error. If there are zeros, the logit of the chance of an amount is normal too, and correlated with
+X. All is fitted by maximum likelihood, with the power from 0 to 1, and transformed back by
+quadrature.
 """
 
 import numpy as np

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.compilation import compiled
-from jdeconv._base.containers import column, numbers, padded_size, working_dtype
+from jdeconv._base.containers import column, padded_size, working_dtype
 from jdeconv._base.metadata import labelled, require_one_index, unit_of
 from jdeconv._base.status import Check, Status
 from jdeconv._base.tracing import is_traced

@@ -60,9 +60,9 @@ def centred(values: Array, seen: Array) -> Array:
 def occasion_shifts(z: Array, seen: Array, weights: Array, size: Array) -> tuple[Array, Array]:
     """Each column's shift, and the degrees of freedom that they take.
 
-    `z` is `centred`, with variance 1 on `size` degrees of freedom. The shifts are those of a two-way
-    analysis of variance, so it does not matter who was measured when. They are 0 until its χ² is
-    four sd above its mean, and whole from ten.
+    `z` is `centred`, with variance 1 on `size` degrees of freedom. The shifts are those of a
+    two-way analysis of variance, so it does not matter who was measured when. They are 0 until its
+    χ² is four sd above its mean, and whole from ten.
     """
     repeated = seen & (seen.sum(1, keepdims=True) > 1)
     weights = weights / jnp.sum(weights * jnp.maximum(seen.sum(1, dtype=z.dtype) - 1, 0))

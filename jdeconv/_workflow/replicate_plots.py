@@ -63,7 +63,7 @@ def _shape(ax: Any, errors: Any, weights: Any) -> None:
 
 
 def _occasions(ax: Any, matrix: Any, weights: Any, names: Any) -> None:
-    """Means of a two-way analysis, so that a change in who was measured does not show as a shift."""
+    """Means of a two-way analysis, in which a change in who was measured is no shift."""
     seen = ~np.isnan(matrix)
     shares = weights[:, None] * seen
     held = np.flatnonzero(seen.any(0))

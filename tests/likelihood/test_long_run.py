@@ -149,9 +149,7 @@ def test_likelihood_and_posterior_match_the_formula(fit):
         assert found[i] == near(np.log(joint.sum()), abs=0.02)
         mean = np.average(formula.usual, weights=joint)
         assert means[i] == near(mean, rel=0.01)
-        assert sds[i] ** 2 == near(
-            np.average((formula.usual - mean) ** 2, weights=joint), rel=0.05
-        )
+        assert sds[i] ** 2 == near(np.average((formula.usual - mean) ** 2, weights=joint), rel=0.05)
         assert np.average(formula.usual < medians[i], weights=joint) == near(0.5, abs=0.01)
 
 

@@ -20,7 +20,7 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import whole
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
-from jdeconv._base.status import Status
+from jdeconv._base.status import Check, Status
 from jdeconv._laws.replicates import Replicates
 from jdeconv._likelihood.laplace import Penalty, Prior, laplace
 from jdeconv._likelihood.long_run.fit import LongRunMean
@@ -82,6 +82,7 @@ def long_run_mean(
 
 def _attempt(_: Plan, table: Table, occasion: Array) -> LongRunMean:
     coding, check, weights, subjects = _prepared(table)
+    # A plain call that is refused need not wait for the fit to compile.
     if check.ends_the_call:
         check.raise_if_failed()
     return _fitted(check, Likelihood(coding, subjects, weights), occasion).replace(
@@ -177,7 +178,7 @@ class Departures(Prior):
 
 
 @compiled()
-def _fitted(check: Any, data: Likelihood, occasion: Array) -> LongRunMean:
+def _fitted(check: Check, data: Likelihood, occasion: Array) -> LongRunMean:
     mode = laplace(Departures.on(data), data)
     model, strays = data.model(mode.theta), data.strays(mode.theta)
     chosen = np.arange(len(data.coding.shares)) == occasion

@@ -1,11 +1,12 @@
-"""The law of a subject's measurements: the two-part model of Tooze et al. (2006), made flexible.
+"""The law of a subject's measurements: the National Cancer Institute's model, made flexible.
 
     P(Y_j ≠ 0) = expit(η + e_j),                  η = a + z'γ + b ζ,    ζ | ξ ~ N(r ξ, 1 − r²)
     box_cox(Y_j) | Y_j ≠ 0 ~ N(X + d_j, σ(X)²),   X = μ + z'β + ω ξ
 
-for occasion j and covariates z. log σ is a bounded quadratic, and ξ has a standard normal density
-times the exponential of a smooth curve. That density is a mixture of narrow normals, within each of
-which σ and the law of ζ are constant. The integral over X is then exact, however small the error.
+for occasion j and covariates z. log σ is a bounded quadratic, and σ is wider by one factor in a
+share of erratic subjects. ξ has a standard normal density times the exponential of a smooth curve.
+That density is a mixture of narrow normals, within each of which σ and the law of ζ are constant.
+The integral over X is then exact, however small the error.
 """
 
 import functools
@@ -123,9 +124,9 @@ class Model(Pytree):
 
     def log_long_run_mean(self, x: Array, eta: Array, shares: Array) -> Array:
         """log E(Y | X, η), over occasions with these shares, for each x by each η."""
-        nodes, weights = (part.astype(x.dtype) for part in (_ERRORS, _ERROR_WEIGHTS))
+        nodes, rule = (part.astype(x.dtype) for part in (_ERRORS, _ERROR_WEIGHTS))
         errors = (self.error_sds(x).T[..., None] * nodes).reshape(len(x), 1, -1)
-        weights = jnp.outer(jnp.exp(self.log_error_shares), weights / weights.sum()).ravel()
+        weights = jnp.outer(jnp.exp(self.log_error_shares), rule / rule.sum()).ravel()
         t = (x[:, None] + self.shifts)[..., None] + errors
         amounts = log_mean_exp(log_amount(t * self.coding.spread, self.power), weights)
         chances = self.coding.two_part * jax.nn.log_sigmoid(eta[:, None] + self.logit_shifts)
@@ -150,7 +151,7 @@ class Model(Pytree):
         eta = at.logit + jnp.exp(at.log_logit_sd) * zeta
         if covariates is not None:
             x, eta = x + matmul(covariates, at.slopes), eta + matmul(covariates, at.logit_slopes)
-        log_masses = np.log(steps) - xi**2 / 2 + matmul(_shapes(r.dtype), at.shape)
+        log_masses = matmul(_shapes(r.dtype), at.shape) + (np.log(steps) - xi**2 / 2)
         # At r = ±1 the law of ζ would fall between the points.
         variance = 1 - r**2 + float(OVERLAP * ZETA_STEP) ** 2
         log_link = jax.nn.log_softmax(-((zeta - r * xi[:, None]) ** 2) / (2 * variance))

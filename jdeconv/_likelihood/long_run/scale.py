@@ -53,7 +53,7 @@ class Logarithm(Pytree):
         return jnp.where(near, self.centre + self.reach * jnp.expm1(s), self.reach * jnp.exp(s))
 
 
-def box_cox(s: Array, power: Array) -> Array:
+def box_cox(s: Any, power: Array) -> Array:
     """(y^power − 1) / power for y = exp(s), with derivatives that are right at power 0."""
     v = jnp.minimum(power * s, 20)
     small = jnp.abs(v) < 0.1

@@ -156,7 +156,7 @@ def _normals(model: Model, shares: Array, belief: Belief, covariance: Any) -> No
 
 
 def _pooled(effects: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """The weight, mean and covariance of overlapping pools of pairs, so all moments to the second."""
+    """The weight, mean and covariance of each of a grid of overlapping pools of pairs."""
     low, high = (
         side * jnp.where(weights[:, None] > 0, side * effects, 0).max(0) for side in (-1, 1)
     )
@@ -183,5 +183,6 @@ def _pooled(effects: Array, weights: Array) -> tuple[Array, Array, Array]:
 @functools.cache
 def _nodes(size: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
     """Nodes that thin out in the tails, and the length that each stands for."""
-    even, step = np.linspace(*np.arcsinh([-_REACH[size] / 2, _REACH[size] / 2]), size, retstep=True)
+    end = math.asinh(_REACH[size] / 2)
+    even, step = np.linspace(-end, end, size, retstep=True)
     return (2 * np.sinh(even)).astype(dtype), (2 * np.cosh(even) * step).astype(dtype)
