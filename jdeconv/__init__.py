@@ -3,6 +3,7 @@
 from jdeconv import berkson, criteria, kernels, noise
 from jdeconv._base.status import Status
 from jdeconv._likelihood.density import density
+from jdeconv._likelihood.long_run.estimator import long_run_mean
 from jdeconv._likelihood.regression import regression
 from jdeconv._optim.tune import tune
 from jdeconv._summary.merging import summarize
@@ -32,6 +33,7 @@ __all__ = [
     "kde",
     "kernel_regression",
     "kernels",
+    "long_run_mean",
     "minimum_contrast",
     "minimum_contrast_regression",
     "noise",

@@ -7,6 +7,7 @@ from jdeconv._laws.limits import Censored, Truncated
 from jdeconv._laws.multivariate import MultivariateNormal
 from jdeconv._laws.noise import Noise
 from jdeconv._laws.observation import Observation
+from jdeconv._likelihood.asymmetry import from_asymmetry
 
 __all__ = [
     "Binomial",
@@ -21,6 +22,7 @@ __all__ = [
     "StudentT",
     "Truncated",
     "Uniform",
+    "from_asymmetry",
     "from_replicates",
     "from_sample",
 ]

@@ -44,13 +44,23 @@ class Status(enum.IntEnum):
     ALTERED = 24
     NEEDS_X64 = 25
     COVARIATES_NOT_FINITE = 26
+    REPLICATES_NOT_FINITE = 27
+    MANY_ZEROS = 28
+    UNEVEN_ERRORS = 29
+    TOO_FEW_PAIRS = 30
+    NEGATIVE_AMOUNTS = 31
+    EMPTY_OCCASION = 32
+    UNEXPLAINED = 33
+    OFF_SCALE = 34
+    TOO_SYMMETRIC = 35
 
 
 _DROP = "Drop those rows, or give them weight 0."
 _MESSAGES = {
     Status.OK: "ok",
-    Status.W_NOT_FINITE: "w has {0:.0f} missing or non-finite values (NaN or infinity), as the "
-    "logarithm of a zero or negative value also is. " + _DROP,
+    Status.W_NOT_FINITE: "w has {0:.0f} missing or non-finite values (NaN or infinity). If "
+    "they are logarithms of zeros or negative values, give the raw replicates to "
+    "jd.long_run_mean. If they are missing: " + _DROP,
     Status.Y_NOT_FINITE: "y has {0:.0f} missing or non-finite values (NaN or infinity). " + _DROP,
     Status.COVARIATES_NOT_FINITE: "covariates has missing or non-finite values in {0:.0f} rows. "
     + _DROP,
@@ -104,6 +114,24 @@ _MESSAGES = {
     "decay. Inside a model, hold jd.frozen(fit).",
     Status.NEEDS_X64: "This fit was made in float64, and its offset, {1:.6g}, is too large for "
     "float32. Subtract it and refit, or turn x64 on: jax.config.update('jax_enable_x64', True).",
+    Status.REPLICATES_NOT_FINITE: "matrix has {0:.0f} non-finite values that are not gaps (NaN). "
+    "If they are logarithms of zeros, give jd.long_run_mean the values before the logarithm.",
+    Status.MANY_ZEROS: "{0:.0f}% of the replicates are exactly 0, which no additive error "
+    "explains. Use jd.long_run_mean, which models how often as well as how much.",
+    Status.UNEVEN_ERRORS: "The error changes with the level: it is {0:.1f} times as large in one "
+    "outer fifth of the rows as in the other, so no one law fits. Use jd.long_run_mean.",
+    Status.TOO_FEW_PAIRS: "Too few replicates: only {0:.0f} values follow another of their row, "
+    "not counting zeros on a positive scale. Telling error from X takes at least {1:.0f}.",
+    Status.NEGATIVE_AMOUNTS: "matrix has {0:.0f} negative values among {1:.0f} zeros. If they are "
+    "codes for a missing value, make them NaN. If they stand for nothing at all, make them 0.",
+    Status.EMPTY_OCCASION: "Column {0:.0f} of matrix is empty. Choose another occasion, or none.",
+    Status.UNEXPLAINED: "The model cannot explain {0:.0f}% of the rows. Look at jd.plot(matrix) "
+    "for codes of missing values, mixed units or many ties.",
+    Status.OFF_SCALE: "matrix has {0:.0f} values at or below {1:.6g}, which the fitted model "
+    "cannot give. Fit it again with those rows included.",
+    Status.TOO_SYMMETRIC: "X is too near symmetric to be told from a symmetric error: the "
+    "asymmetry of w is {0:.1f} standard errors, and the error's share of its variance is known to "
+    "±{1:.2f}. That needs 3.5 and ±0.15. Use more rows, from_replicates, or a stated law.",
 }
 
 

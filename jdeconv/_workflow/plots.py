@@ -22,6 +22,7 @@ from jdeconv._optim.tune import Tuned, tune
 from jdeconv._rows.rows import Chunk, aligned
 from jdeconv._workflow.frozen import thawed
 from jdeconv._workflow.intervals import Interval
+from jdeconv._workflow.replicate_plots import plot_replicates
 from jdeconv._workflow.scales import BackTransformed
 
 _POINTS = 300
@@ -40,7 +41,7 @@ def plot(
     """Draw a density, a curve, a two-dimensional fit, a band, a criterion, or a result of `tune`.
 
     Args:
-        fit: What to draw.
+        fit: What to draw. A table of replicates gets three panels, and `ax` is then three `Axes`.
         w: The measurements, to show beside the fit, on its scale. A density also gets the
             estimate that ignores the error.
         y: The responses, to show beside a curve.
@@ -55,6 +56,8 @@ def plot(
     from matplotlib import pyplot
 
     fit = thawed(fit)
+    if isinstance(fit, list) or len(getattr(fit, "shape", ())) == 2:
+        return plot_replicates(fit, weights, ax)
     if not isinstance(fit, Density | Curve | Mixture | Interval | Criterion | Tuned):
         raise TypeError(f"plot takes a fit, a band, a criterion or tune's result, not {fit!r}.")
     if np.ndim(fit.ok) or not fit.ok:
