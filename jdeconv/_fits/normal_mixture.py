@@ -1,9 +1,9 @@
-"""Mixtures of normal kernels in several dimensions."""
+"""Mixtures of normal densities in several dimensions."""
 
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.status import Result
-from jdeconv._laws.multivariate import MultivariateNormal
+from jdeconv._laws.multivariate import coloured
 
 # Pairs of points held at once. This many stay in cache.
 _PAIRS = 2**18
@@ -68,12 +68,16 @@ class NormalKernels(Pytree):
 
 
 class Mixture(Result):
-    """The distribution Σ p N(offset + centre, bandwidth). Coordinates run along the last axis."""
+    """The distribution Σ p N(offset + centre, covariance). Coordinates run along the last axis.
+
+    A subclass holds the covariances, one for all components or one each, and defines the density.
+    """
 
     offset: Array
     centres: Array
     probabilities: Array
-    bandwidth: Array
+
+    _covariance_field: ClassVar[str]
 
     def pdf(self, x: Any) -> Array:
         """The density at points of shape (..., d)."""
@@ -85,12 +89,15 @@ class Mixture(Result):
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random draws, of shape (*shape, d)."""
+        if self.ok.ndim:
+            raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
         shape = np.broadcast_shapes(shape)
         which, jitter = jax.random.split(key)
-        p = self.probabilities
-        chosen = self.centres[jax.random.choice(which, len(p), shape, p=p)]
-        kernel = MultivariateNormal(np.eye(1)).replace(cov=self.bandwidth)
-        return self.check.mask(self.offset + (chosen + kernel.sample(jitter, shape)))
+        p, cov = self.probabilities, self._covariance
+        chosen = jax.random.choice(which, len(p), shape, p=p)
+        z = jax.random.normal(jitter, (*shape, len(self.offset)), self.centres.dtype)
+        draws = self.centres[chosen] + coloured(cov if cov.ndim == 2 else cov[chosen], z)
+        return self.check.mask(self.offset + draws)
 
     @evaluated
     def mean(self) -> Array:
@@ -100,8 +107,10 @@ class Mixture(Result):
     @evaluated
     def cov(self) -> Array:
         """The covariance matrix of X."""
-        deviations = self.centres - matmul(self.probabilities, self.centres)
-        return self.bandwidth + matmul(deviations.T * self.probabilities, deviations)
+        p, within = self.probabilities, self._covariance
+        deviations = self.centres - matmul(p, self.centres)
+        within = within if within.ndim == 2 else jnp.sum(p[:, None, None] * within, 0)
+        return within + matmul(deviations.T * p, deviations)
 
     def var(self) -> Array:
         """The variance of each variable."""
@@ -116,8 +125,19 @@ class Mixture(Result):
         return self.replace(
             offset=self.offset[..., kept],
             centres=self.centres[..., kept],
-            bandwidth=self.bandwidth[..., kept[:, None], kept],
+            **{self._covariance_field: self._covariance[..., kept[:, None], kept]},
         )
+
+    @property
+    def _covariance(self) -> Array:
+        return getattr(self, self._covariance_field)
+
+    def _density(self, rows: Array) -> Array:
+        """The density at points of shape (m, d), which are relative to the offset."""
+        return jnp.exp(self._log_density(rows))
+
+    def _log_density(self, rows: Array) -> Array:
+        raise NotImplementedError
 
     def _points(self, x: Any) -> tuple[Any, Any]:
         rounded, lost = points(x, self.offset.dtype, self.check.unit)
@@ -129,14 +149,27 @@ class Mixture(Result):
 
     @evaluated
     def _pdf(self, x: tuple[Any, Any]) -> Array:
-        return self._evaluate(NormalKernels.density, x, 0.0)
+        return self._evaluate(self._density, x, 0.0)
 
     @evaluated
     def _logpdf(self, x: tuple[Any, Any]) -> Array:
-        return self._evaluate(NormalKernels.log_density, x, -jnp.inf)
+        return self._evaluate(self._log_density, x, -jnp.inf)
 
     def _evaluate(self, method: Callable[..., Array], x: tuple[Any, Any], far: float) -> Array:
         endless = jnp.isinf(x[0])
         rows = jnp.where(endless, 0, less(x, self.offset)).reshape(-1, len(self.offset))
-        values = method(NormalKernels.at(self.centres, self.bandwidth), self.probabilities, rows)
-        return jnp.where(endless.any(-1), far, values.reshape(endless.shape[:-1]))
+        return jnp.where(endless.any(-1), far, method(rows).reshape(endless.shape[:-1]))
+
+
+class KernelMixture(Mixture):
+    """A mixture whose many components share one covariance, the `bandwidth`."""
+
+    bandwidth: Array
+
+    _covariance_field = "bandwidth"
+
+    def _density(self, rows: Array) -> Array:
+        return NormalKernels.at(self.centres, self.bandwidth).density(self.probabilities, rows)
+
+    def _log_density(self, rows: Array) -> Array:
+        return NormalKernels.at(self.centres, self.bandwidth).log_density(self.probabilities, rows)

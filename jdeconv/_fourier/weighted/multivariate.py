@@ -11,7 +11,7 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.numerics import is_double, matmul, power_of_two
 from jdeconv._base.status import Check, Result, Status
 from jdeconv._base.tracing import concrete
-from jdeconv._fits.normal_mixture import Mixture, NormalKernels
+from jdeconv._fits.normal_mixture import KernelMixture, NormalKernels
 from jdeconv._fourier.kde import kde
 from jdeconv._fourier.lattice import Stencils
 from jdeconv._fourier.smoothing import smoothing_option
@@ -20,11 +20,17 @@ from jdeconv._fourier.weighted.pairwise import PairwiseProblem
 from jdeconv._fourier.weighted.problem import WeightsProblem
 from jdeconv._fourier.weighted.ridge import FOLDS, assign_folds, cross_validation
 from jdeconv._fourier.weighted.steps import Options, any_rows, optimum, unpadded
-from jdeconv._fourier.weighted.vectors import Vectors, as_sample, bandwidth_matrix, make_vectors
+from jdeconv._fourier.weighted.vectors import (
+    as_sample,
+    bandwidth_matrix,
+    make_vectors,
+    require_one_covariance,
+)
 from jdeconv._laws.families import Exact
 from jdeconv._laws.kernels import Gaussian
 from jdeconv._laws.multivariate import is_covariance, square_matrix
 from jdeconv._rows.layout import check_rows
+from jdeconv._rows.vectors import Vectors
 from jdeconv._summary.axis import Axis
 from jdeconv._summary.islands import find_islands
 from jdeconv._summary.plan import Plan, planned
@@ -38,15 +44,15 @@ _MOST_PAIRED_ROWS = 2048
 _LEAST_SIDE, _BLIND_SIDE, _MOST_SIDE = 128, 256, 1024
 
 
-class WeightedMixture(Mixture):
+class WeightedMixture(KernelMixture):
     """What `weighted_kde` returns for several variables. `bandwidth` is a covariance matrix."""
 
     ridge: Array
     #: n p, of mean 1 over the rows that are present, and 0 in the others.
     weights: Array
 
-    _pdf = any_rows(Mixture._pdf)
-    _logpdf = any_rows(Mixture._logpdf)
+    _pdf = any_rows(KernelMixture._pdf)
+    _logpdf = any_rows(KernelMixture._logpdf)
 
     def marginal(self, variables: int | Sequence[int]) -> Any:
         """The density of one variable, or the joint density of a sequence of them."""
@@ -61,6 +67,7 @@ class WeightedMixture(Mixture):
 
 def estimate(w: Any, noise: Any, weights: Any, options: Options, cells: int | None) -> Any:
     """The fit, or the criterion for its ridge."""
+    require_one_covariance(noise)
     _refuse_beyond_limits(len(w), w.shape[1], options)
     data, bandwidth = make_vectors(w, noise, weights), options.bandwidth
     dtype, d = data.w.dtype, w.shape[1]

@@ -1,6 +1,5 @@
-"""Rows of several variables, checked, and the bandwidth matrix that suits them."""
+"""The rows of several variables that the weighted KDE takes, and their bandwidth matrix."""
 
-import functools
 from typing import Any
 
 import jax
@@ -12,61 +11,35 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import gate
 from jdeconv._base.numerics import matmul, power_of_two
 from jdeconv._base.status import Check, Result, Status
-from jdeconv._base.tracing import concrete, is_known
+from jdeconv._base.tracing import concrete, is_known, is_traced
 from jdeconv._fourier.weighted.sheather_jones import first_cells, sheather_jones
-from jdeconv._laws.families import Exact, Normal
+from jdeconv._laws.families import Normal
 from jdeconv._laws.kernels import Gaussian
-from jdeconv._laws.multivariate import MultivariateNormal, is_covariance
-from jdeconv._rows.layout import check_rows
-from jdeconv._rows.rows import Rows, make_rows
+from jdeconv._laws.multivariate import MultivariateNormal
+from jdeconv._rows.rows import Rows
+from jdeconv._rows.vectors import Vectors, read_vectors
 from jdeconv._summary.plan import fit
 from jdeconv._summary.summary import Summary
 
 
-class Vectors(Result):
-    """Padded rows relative to `offset`. Absent rows are 0, and the weights add up to 1."""
-
-    w: Array
-    weights: Array
-    offset: Array
-    #: The covariance of the error.
-    cov: Array
-
-    @property
-    def size(self) -> Array:
-        """The effective number of rows."""
-        return 1 / jnp.sum(self.weights**2)
+def require_one_covariance(noise: Any) -> None:
+    """Refuse the errors of several variables that only the likelihood engine can take."""
+    if not isinstance(noise, MultivariateNormal):
+        return
+    if noise.columns() or (not is_traced(noise) and np.isinf(noise.cov).any()):
+        raise ValueError(
+            "weighted_kde needs one finite covariance for all rows. For one covariance a row, or "
+            "coordinates that were not measured, use jd.density."
+        )
 
 
 def make_vectors(w: Any, noise: Any, weights: Any) -> Vectors:
-    """Check `w`, of shape (n, d), one column at a time."""
-    count, d = w.shape
-    if isinstance(noise, Normal) and np.ndim(noise.sd) == 0:
-        noise = MultivariateNormal(noise.sd**2 * np.eye(d))
-    if not isinstance(noise, MultivariateNormal):
-        raise TypeError(
-            f"For w of shape {w.shape}, noise must be jd.noise.MultivariateNormal(cov=), or Normal "
-            f"with one sd, but got {type(noise).__name__}. Use jax.vmap for a batch of samples."
-        )
-    if len(noise.cov) != d:
-        raise ValueError(f"cov has shape {noise.cov.shape}, but w has {d} columns.")
-    columns = [make_rows(w[:, j], Exact(), weights) for j in range(d)]
+    """Checked rows that share one finite covariance."""
     # The cost grows with the square of the rows, so less padding is kept than for one variable.
-    step = max(64, power_of_two(count) // 8)
-    data = _checked(columns, noise.cov.astype(columns[0].dtype), -(-count // step) * step)
-    data.check.raise_if_failed(data)
-    return data
-
-
-@functools.partial(jax.jit, static_argnames="size")
-def _checked(columns: list[Rows], cov: Array, size: int) -> Vectors:
-    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *columns)
-    check = jax.vmap(check_rows)(stacked).check.first()
-    check = check.require(is_covariance(cov), Status.BAD_NOISE, columns[0].count)
-    v, w, cov = gate(check.ok, (columns[0].rows().weights[:size], stacked.w.T[:size], cov))
-    v /= jax.lax.stop_gradient(v.max())
-    v = jnp.where(v > 0, v, 0)
-    return Vectors(check, jnp.where(v[:, None] > 0, w, 0), v / v.sum(), stacked.offset, cov)
+    step = max(64, power_of_two(len(w)) // 8)
+    data = read_vectors(w, noise, weights, length=-(-len(w) // step) * step)
+    finite = jnp.isfinite(data.cov).all()
+    return data.replace(check=data.check.require(finite, Status.BAD_NOISE, len(w)))
 
 
 def as_sample(values: Array, weights: Array, noise: Normal) -> Rows:

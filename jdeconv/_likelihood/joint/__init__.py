@@ -1,0 +1,1 @@
+"""The joint density of several variables: a normal mixture. Start with `density.py`."""

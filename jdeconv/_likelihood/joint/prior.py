@@ -1,0 +1,77 @@
+"""The prior of a normal mixture, which has no units and no preferred axes.
+
+Each covariance V is drawn towards a common one, Ψ, which is fitted too. With t and g the arithmetic
+and geometric means of the eigenvalues of V⁻¹Ψ, a component's penalty is d/2 times
+
+    shape × log(t / g)  +  volume × (t − 1 − log t).
+
+Equal weights would give an inverse Wishart prior. A weak one on the volume lets heavy tails have
+wide components. Ψ is kept from collapsing by a Wishart prior about the spread of W, as in Richardson
+and Green (1997). The weights are in rows, so the data soon outweigh them.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jdeconv._base.linalg import whitening
+from jdeconv._base.numerics import matmul
+from jdeconv._likelihood.joint.blocks import Spread
+from jdeconv._likelihood.joint.components import Components, exponential, unpacked
+
+
+class Tuning(NamedTuple):
+    """The constants that `benchmarks/likelihood/joint_tune.py` sets."""
+
+    shape: Any = 4.0
+    volume: Any = 1.0
+    #: The penalty on a shape grows only as its logarithm beyond this much a variable.
+    tolerance: Any = 3.0
+    #: The weight of the prior on Ψ, and what each component adds to it.
+    anchor: Any = 1.0
+    anchor_each: Any = 0.5
+    #: The rows that the prior gives to each component.
+    rows: Any = 1.0
+    #: What a size must gain in log-likelihood for each effective parameter.
+    price: Any = 1.0
+
+
+def penalty(
+    mixture: Components, roots: Array, inverses: Array, spread: Spread, size: Array, tuned: Tuning
+) -> tuple[Any, tuple[Array, ...]]:
+    """One component's penalty as a function of its move and Ψ's, and its other arguments."""
+    d, dtype = roots.shape[-1], roots.dtype
+    overall = whitening(spread.cov * (1 + 16 * jnp.finfo(dtype).eps * np.eye(d, dtype=dtype)))
+    anchored, log_roots = matmul(overall, roots), jnp.log(jnp.diagonal(roots, 0, 1, 2)).mean(1)
+    anchor = tuned.anchor / mixture.size + tuned.anchor_each
+
+    def one(moves: Array, log_mass: Array, mean: Array, inverse: Array, *frame: Array) -> Array:
+        (a, _), (b, _), (own, common) = unpacked(moves)
+        root, log_root = frame
+        precision, relative = exponential(-own), matmul(inverse, roots[0])
+        t = jnp.sum(precision * _sandwich(relative, exponential(common))) / d
+        log_g = 2 * (log_roots[0] - log_root) + jnp.trace(common - own) / d
+        shape = tuned.shape * (jnp.log(t) - log_g) / tuned.tolerance
+        terms = tuned.tolerance * jnp.log1p(shape) + tuned.volume * (t - 1 - jnp.log(t))
+
+        ratio = jnp.trace(_sandwich(anchored[0], exponential(common))) / d
+        log_ratio = 2 * (log_roots[0] + jnp.log(jnp.diag(overall)).mean()) + jnp.trace(common) / d
+        terms += anchor * (ratio - 1 - log_ratio)
+
+        # Exact ties have an unbounded likelihood. This stops a component at 1e-4 of the spread, or
+        # of its distance from the centre, where float32 can still place it.
+        distance = jnp.sum((matmul(overall, mean - spread.centre) + matmul(root, b)) ** 2)
+        floor = jnp.sum(precision * _sandwich(inverse, spread.cov)) * (1 + distance)
+        # The total mass is free, and this term holds it near 1.
+        mass = size * jnp.exp(log_mass + a) - tuned.rows * (log_mass + a)
+        return d / 2 * terms + (1e-6 + 1e-8 * size) * floor + mass
+
+    arguments = mixture.log_masses, mixture.means, inverses, anchored, log_roots
+    return one, jax.tree.map(lambda values: values[1:], arguments)
+
+
+def _sandwich(outer: Array, inner: Array) -> Array:
+    return matmul(matmul(outer, inner), outer.T)
