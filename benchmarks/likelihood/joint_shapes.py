@@ -62,6 +62,15 @@ def blobs(rng: Rng, n: int) -> np.ndarray:
     return 0.9 * fixed.normal(size=(6, 5))[label] + sds[label] * rng.normal(size=(n, 5))
 
 
+def sheets(rng: Rng, n: int) -> np.ndarray:
+    """Two flattened clumps in five variables, the first of them bent."""
+    fixed, label = np.random.default_rng(7), rng.choice(2, n, p=[0.7, 0.3])
+    z = rng.normal(size=(n, 5)) * np.array([1.2, 0.8, 0.5, 0.35, 0.3])
+    z[:, 4] += 0.5 * (label == 0) * z[:, 0] * z[:, 1]
+    turns = np.linalg.qr(fixed.normal(size=(2, 5, 5)))[0]
+    return 0.6 * fixed.normal(size=(2, 5))[label] + (turns[label] @ z[..., None])[..., 0]
+
+
 SHAPES: tuple[Sampler, ...] = (
     ring,
     wave,
@@ -73,6 +82,7 @@ SHAPES: tuple[Sampler, ...] = (
     normal,
     halo,
     blobs,
+    sheets,
 )
 
 

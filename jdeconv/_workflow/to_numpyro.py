@@ -7,16 +7,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._fits.density import Density
+from jdeconv._fits.normal_mixture import Mixture
 from jdeconv._likelihood.fit import LikelihoodDensity
+from jdeconv._likelihood.joint.marginal import Marginal
 from jdeconv._workflow.frozen import thawed
 
 
-def to_numpyro(fit: Density) -> Any:
-    """Any univariate fit as a `numpyro.distributions.Distribution`.
+def to_numpyro(fit: Density | Mixture) -> Any:
+    """Any density as a `numpyro.distributions.Distribution`. A joint one's event is a vector.
 
-    Its support is that of a fit from `density`. For other fits it runs from quantile 0 to quantile
-    1. Their density can be 0 in between, where a sampler could neither start nor cross, so
-    `log_prob` has a floor there: a broad Laplace density of mass 0.001.
+    In one variable, its support is that of a fit from `density`. For other fits it runs from
+    quantile 0 to quantile 1. Their density can be 0 in between, where a sampler could neither start
+    nor cross, so `log_prob` has a floor there: a broad Laplace density of mass 0.001.
 
     >>> import numpy as np, jdeconv as jd
     >>> w = np.random.default_rng(0).normal(size=2000)
@@ -25,13 +27,13 @@ def to_numpyro(fit: Density) -> Any:
     0.5
     """
     inner = thawed(fit)
-    if not isinstance(inner, Density):
-        raise TypeError(f"fit must be a univariate density, but got {type(inner).__name__}.")
-    return _distribution_class()(inner)
+    if not isinstance(inner, Density | Mixture):
+        raise TypeError(f"fit must be a density, but got {type(inner).__name__}.")
+    return _distribution_classes()[isinstance(inner, Mixture)](inner)
 
 
 @functools.cache
-def _distribution_class() -> type:
+def _distribution_classes() -> tuple[type, type]:
     try:
         from numpyro.distributions import Distribution, constraints
     except ImportError as error:
@@ -47,6 +49,8 @@ def _distribution_class() -> type:
 
         @constraints.dependent_property(is_discrete=False, event_dim=0)
         def support(self) -> Any:
+            if isinstance(self.fit, Marginal):
+                return constraints.real
             if not isinstance(self.fit, LikelihoodDensity):
                 return constraints.interval(*self.fit.quantile(jnp.array([0.0, 1.0])))
             low, high = self.fit.support
@@ -62,7 +66,7 @@ def _distribution_class() -> type:
 
         def log_prob(self, value: Any, intermediates: Any = None) -> Array:
             log = self.fit.logpdf(value)
-            if isinstance(self.fit, LikelihoodDensity):
+            if isinstance(self.fit, LikelihoodDensity | Marginal):
                 return log
             sd = jnp.sqrt(self.variance)
             floor = jnp.log(5e-4 / sd) - jnp.abs(value - self.mean) / sd
@@ -82,4 +86,30 @@ def _distribution_class() -> type:
         def variance(self) -> Array:
             return self.fit.var()
 
-    return Fitted
+    class Joint(Distribution):
+        pytree_data_fields = ("fit",)
+        support = constraints.real_vector
+
+        def __init__(self, fit: Mixture) -> None:
+            self.fit = fit
+            super().__init__(event_shape=fit.offset.shape[-1:])
+
+        def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+            return self.fit.sample(key, sample_shape)
+
+        def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+            return self.fit.logpdf(value)
+
+        @property
+        def mean(self) -> Array:
+            return self.fit.mean()
+
+        @property
+        def variance(self) -> Array:
+            return self.fit.var()
+
+        @property
+        def covariance_matrix(self) -> Array:
+            return self.fit.cov()
+
+    return Fitted, Joint

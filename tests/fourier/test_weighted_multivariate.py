@@ -130,6 +130,9 @@ def test_bad_rows_and_laws_are_named():
     w, cov = correlated(120, 2)
     with pytest.raises(TypeError, match="MultivariateNormal"):
         jd.weighted_kde(w, jd.noise.Laplace(sd=0.5))
+    for other in np.tile(cov, (120, 1, 1)), np.diag([1, np.inf]):
+        with pytest.raises(ValueError, match=r"jd\.density"):
+            jd.weighted_kde(w, jd.noise.MultivariateNormal(other))
     w[3, 1] = np.nan
     with pytest.raises(ValueError, match="1 missing"):
         jd.weighted_kde(w, jd.noise.MultivariateNormal(cov))
@@ -146,6 +149,10 @@ def test_the_law():
     np.testing.assert_allclose(law.cf(u), np.cos(draws @ u.T).mean(0), atol=0.02)
     exact = jd.noise.MultivariateNormal([[1, 0], [0, 0]]).sample(jax.random.key(0), 40_000)
     np.testing.assert_allclose(exact.std(0), [1, 0], atol=0.02)
+
+    rows = jd.noise.MultivariateNormal([cov, [[4, np.nan], [np.nan, np.inf]]])
+    np.testing.assert_allclose(rows.pdf(u), [law.pdf(u[0]), stats.norm(0, 2).pdf(1)], rtol=1e-5)
+    assert np.isnan(rows.sample(jax.random.key(0))).tolist() == [[False, False], [False, True]]
 
 
 def test_rows_too_spread_for_the_lattice_are_refused():

@@ -1,8 +1,9 @@
 """Growing a mixture from one component, by splitting those that fit their rows worst.
 
-There is no random start. Splitting a component by the moves ±δ gains δ'Rδ / 2 to second order, where
-R is its block of `bends`: the third and fourth Hermite moments of its rows. R's top eigenvector finds
-skew and heavy tails. Two equal clusters show instead as negative kurtosis, at the bottom of R.
+There is no random start. Splitting a component by the moves ±δ gains δ'Rδ / 2 to second order,
+where R is its block of `bends`: the third and fourth Hermite moments of its rows. R's top
+eigenvector finds skew and heavy tails. Two equal clusters show instead as negative kurtosis, at the
+bottom of R.
 """
 
 from typing import NamedTuple, Self, TypeVar
@@ -103,7 +104,7 @@ def grow(problem: Problem, state: Growth, wanted: Array, most: Array, capacity: 
         # One component has only two splits.
         exhausted = state.tried + 1 >= jnp.minimum(TRIES, 2 * parent.mixture.size)
         # A split that nearly pays may be a step towards one that does, as around a ring.
-        near = child.score < state.best.score + (child.freedom - parent.freedom) / 2
+        near = child.score < state.best.score + (child.freedom - parent.freedom)
         full = child.mixture.size >= jnp.where(free, most, wanted)
         paid = first | (fit.score < parent.score) & (search.converged | ~full)
         onward = (paid | exhausted & (near | ~free)) & jnp.isfinite(child.score)
@@ -127,7 +128,8 @@ def _judged(problem: Problem, search: Search) -> Fitted:
     mixture = point.mixture
     log_mass = jax.nn.logsumexp(mixture.log_masses[1:], where=mixture.used[1:])
     misfit = problem.rows.size * log_mass - point.sums.log_likelihood
-    score = jnp.where(point.value < jnp.inf, misfit + problem.tuned.price * parameters, jnp.inf)
+    price = problem.tuned.price * problem.tuned.price_growth ** jnp.log10(problem.rows.size / 500)
+    score = jnp.where(point.value < jnp.inf, misfit + price * parameters, jnp.inf)
     return Fitted(mixture, point.value, score, parameters, *_splits(point))
 
 
@@ -153,7 +155,7 @@ def _splits(point: Point) -> tuple[Array, Array]:
 
 
 def _split(parent: Fitted, choice: Array) -> Components:
-    """The mixture with one component cut in two, which together keep its mean and about its spread."""
+    """The mixture with one component cut in two, which keep its mean and nearly its spread."""
     mixture, slot, move = parent.mixture, parent.slots[choice], parent.moves[choice]
     slots, root = jnp.arange(len(mixture.means)), mixture.frames()[0][slot]
     new = slots == mixture.size + 1

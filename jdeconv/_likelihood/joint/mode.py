@@ -115,7 +115,7 @@ class Search(NamedTuple):
 
 
 def mode(problem: Problem, start: Components, target: Array) -> Search:
-    """Descend from `start`. The search gives up if it is crawling and far above a `target` value."""
+    """Descend from `start`. The search gives up if it is crawling, far above a `target`."""
     dtype, size = start.means.dtype, problem.rows.size
     eps = jnp.finfo(dtype).eps
     negligible = 1e-3 + 4 * eps * size
