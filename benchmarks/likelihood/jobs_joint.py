@@ -34,7 +34,7 @@ def shrunken(n: int) -> Any:
 @functools.cache
 def one_pass(n: int, curvature: bool) -> Callable[[], Any]:
     """One pass with 8 components. Without `curvature`, it gives all that a step of EM needs."""
-    rows = jax.jit(Blocks.of)(data := read_vectors(*catalogue(n)))
+    rows = jax.jit(Blocks.of)(data := read_vectors(*catalogue(n))).replace(skips=True)
     roots = jnp.tile(jnp.eye(3), (9, 1, 1))
     mixture = Components(jnp.zeros(9), data.w[:9], roots, jnp.int32(8))
     return functools.partial(compiled("curvature")(sums), rows, mixture, roots, curvature)

@@ -18,16 +18,17 @@ def entries(matrices: Any) -> Entries:
     return [[matrices[..., i, j] for j in range(m)] for i in range(d)]
 
 
-def eliminate(matrix: Entries, right: Entries) -> tuple[Entries, Array]:
+def eliminate(matrix: Entries, right: Entries, least: Any = None) -> tuple[Entries, Array]:
     """L⁻¹ right, where matrix = LL', and the log density of N(0, matrix) at 0.
 
-    A coordinate of infinite variance drops out of both. The density is not finite unless the matrix
-    is positive definite. The rows of `right` may grow in length, as a lower triangle's do.
+    A coordinate of infinite variance drops out of both, and so does one whose variance given the
+    earlier ones is below `least`. Otherwise the density is not finite unless the matrix is positive
+    definite. The rows of `right` may grow in length, as a lower triangle's do.
     """
     upper, right, log_peak = [row[i:] for i, row in enumerate(matrix)], list(right), 0.0
     for j in range(len(upper)):
         pivot, *rest = upper[j]
-        unit = 1 / jnp.sqrt(pivot)
+        unit = 1 / jnp.sqrt(pivot if least is None else jnp.where(pivot < least, jnp.inf, pivot))
         column, right[j] = [x * unit for x in rest], [x * unit for x in right[j]]
         for i, factor in enumerate(column, j + 1):
             upper[i] = _less(upper[i], factor, column[i - j - 1 :])

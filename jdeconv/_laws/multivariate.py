@@ -80,11 +80,9 @@ class MultivariateNormal(Observation):
 @jax.jit
 def coloured(cov: Array, z: Array) -> Array:
     """Standard normal vectors turned into ones of these covariances, which may be singular."""
-    sd, d = _sds(cov, jnp), cov.shape[-1]
-    # The lift lets a singular matrix through, and adds only rounding error.
-    lift = 8 * d * jnp.finfo(cov.dtype).eps * jnp.eye(d, dtype=cov.dtype)
-    lifted = entries(cov / sd[..., None] / sd[..., None, :] + lift)
-    upper = joined(eliminate(lifted, lifted)[0])
+    sd = _sds(cov, jnp)
+    scaled = entries(cov / sd[..., None] / sd[..., None, :])
+    upper = joined(eliminate(scaled, scaled, least=32 * jnp.finfo(cov.dtype).eps)[0])
     return jnp.sum(upper * z[..., None], -2) * jnp.where(_variances(cov) > 0, sd, 0)
 
 

@@ -1,5 +1,8 @@
 """The joint density of several variables. Most tests share one shape, which compiles once."""
 
+import subprocess
+import sys
+
 import hypothesis
 import jax
 import jax.numpy as jnp
@@ -20,7 +23,7 @@ from tests.formulas import gap
 from tests.likelihood import joint_formulas as formulas
 
 N = 250
-W, COV = formulas.catalogue(N)
+W, COV = formulas.catalogue(N, seed=1)
 NOISE, X = MultivariateNormal(COV), np.random.default_rng(1).normal([0.5, 0.5], 1.5, (200, 2))
 SMALL = MultivariateNormal(np.tile(0.09 * np.eye(2), (N, 1, 1)))
 Z = np.random.default_rng(2).normal(size=(N, 2))
@@ -133,7 +136,8 @@ def test_weights_and_absent_rows():
         gap(jd.density(pd.DataFrame(w), MultivariateNormal(cov), weights=v).pdf(X), expected) < 1e-4
     )
     tilted = jd.density(W, NOISE, weights=np.where(W[:, 0] > 0.8, 4, 1))
-    assert tilted.means[0, 0] > 2 and tilted.shares[0] > 0.6
+    share = np.mean(W[:, 0] > 0.8)
+    assert tilted.marginal(0).sf(0.8) == pytest.approx(4 * share / (1 + 3 * share), abs=0.03)
 
     twice = jd.density(np.tile(W[:100], (2, 1)), MultivariateNormal(np.tile(COV[:100], (2, 1, 1))))
     counted = jd.density(
@@ -147,12 +151,17 @@ def test_awkward_clouds():
     w[0] = 1e6, -1e6
     assert gap(jd.density(w, SMALL).pdf(X), jd.density(Z, SMALL).pdf(X)) < 0.1
     apart = jd.density(Z + 1000 * (np.arange(N)[:, None] % 2), SMALL)
-    np.testing.assert_allclose(apart.covariances, [0.91 * np.eye(2)] * 2, atol=0.3)
+    near = jd.density(Z + 20 * (np.arange(N)[:, None] % 2), SMALL)
+    assert gap(apart.pdf(X), near.pdf(X)) < 0.1 and gap(apart.pdf(X + 1000), near.pdf(X + 20)) < 0.1
+    wild = Z * np.where(np.arange(N) < 3, 10.0 ** (2 + 2 * (np.arange(N) % 3)), 1)[:, None]
+    assert gap(jd.density(wild, SMALL).pdf(X), jd.density(Z, SMALL).pdf(X)) < 0.15
     # The error explains all the spread, or more.
     assert 0 < jd.density(0.25 * Z, SMALL).var().max() < 0.01
     exact = MultivariateNormal(SMALL.cov * [[1, 0], [0, 0]])
     binary = jd.density(np.c_[Z[:, 0] + 2 * (Z[:, 1] > 0), Z[:, 1] > 0], exact)
     assert binary.conditional([np.nan, 1]).mean() == pytest.approx(2, abs=0.2)
+    rare = jd.density(np.c_[Z[:, 0], np.arange(N) < 4], exact)
+    assert 0.01 < rare.marginal(1).sf(0.5) < 0.03
 
 
 @pytest.mark.parametrize(
@@ -241,11 +250,14 @@ def test_two_derivatives_in_the_data_covariances_and_weights(x64):
         rng.normal(size=N),
     )
 
+    # JAX remembers the precision at which it first met an array.
+    w, cov, x = W.copy(), COV.copy(), X[0].copy()
+
     def value(s):
         fit = jd.density(
-            W + s * push, MultivariateNormal(COV + (s + 0.01) * lift), weights=1 + s * tilt
+            w + s * push, MultivariateNormal(cov + (s + 0.01) * lift), weights=1 + s * tilt
         )
-        return fit.logpdf(X[0])
+        return fit.logpdf(x)
 
     def slope(s):
         return jax.jvp(value, (s,), (1.0,))
@@ -255,3 +267,23 @@ def test_two_derivatives_in_the_data_covariances_and_weights(x64):
     low, high = both(-1e-5)[0], both(1e-5)[0]
     assert first == pytest.approx(float(high[0] - low[0]) / 2e-5, rel=1e-6)
     assert second == pytest.approx(float(high[1] - low[1]) / 2e-5, rel=1e-5)
+
+
+ON_TWO_DEVICES = """
+import jax, numpy as np
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_disable_most_optimizations", True)
+import jdeconv as jd
+from tests.likelihood.joint_formulas import catalogue
+
+w, cov = catalogue(20_000)
+fit = jd.density(w, jd.noise.MultivariateNormal(cov), components=2)
+assert len(fit.centres.sharding.device_set) == 2
+np.testing.assert_allclose(fit.means, [[-1, 0], [2.5, 1.5]], atol=0.03)
+np.testing.assert_allclose(fit.covariances, [np.diag([0.49, 0.25])] * 2, atol=0.03)
+"""
+
+
+@pytest.mark.slow
+def test_many_rows_are_split_over_devices():
+    subprocess.run([sys.executable, "-c", ON_TWO_DEVICES], check=True)

@@ -11,7 +11,7 @@ from jax import Array
 from jdeconv._base.chunks import fold_chunks
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import matmul
-from jdeconv._base.pytree import Pytree
+from jdeconv._base.pytree import Pytree, static
 from jdeconv._rows.vectors import Vectors
 
 T = TypeVar("T")
@@ -40,6 +40,9 @@ class Blocks(Pytree):
     stack: Block
     #: The effective number of rows, which is the sum of the weights.
     size: Array
+    #: Whether to skip the blocks of padding, which can be most of them. Under `vmap`, JAX cannot
+    #: differentiate that in reverse.
+    skips: bool = static(default=False)
 
     @classmethod
     def of(cls, data: Vectors) -> Self:
@@ -67,8 +70,9 @@ class Blocks(Pytree):
 
         def one(stack: Block, _: Any) -> T:
             block = Block(*(values[0] for values in stack))
+            if not self.skips:
+                return visit(block)
             zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, block))
-            # Padding can be most of the blocks.
             return jax.lax.cond((block.weights > 0).any(), visit, lambda _: zeros, block)
 
         def local(stack: Block) -> T:
@@ -116,4 +120,7 @@ def spread_of(rows: Blocks) -> Spread:
 
     start = jnp.zeros(d, dtype), jnp.zeros((d, d), dtype)
     steps = jax.lax.scan(reweighted, start, jnp.arange(_REWEIGHTINGS + 2))[1]
-    return jax.tree.map(lambda values: values[-1], steps)
+    # Where nearly all rows are tied in a variable, the few others are its whole spread.
+    plain, variances = jnp.diag(steps.cov[1]), jnp.diag(steps.cov[-1])
+    tied = variances < 1e-22 * plain + (8 * jnp.finfo(dtype).eps * steps.centre[-1]) ** 2
+    return jax.tree.map(lambda values: jnp.where(tied.any(), values[1], values[-1]), steps)

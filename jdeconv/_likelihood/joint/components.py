@@ -38,6 +38,15 @@ class Components(NamedTuple):
         inverses = jax.vmap(whitening)(self.covariances)
         return jnp.tril(matmul(self.covariances, inverses.mT)), inverses
 
+    def blur(self, inverses: Array) -> Array:
+        """The rounding error of the means and covariances in their own frames, at its worst."""
+        precisions = jnp.sum(inverses**2, 1)
+        condition = jnp.sum(precisions * jnp.diagonal(self.covariances, 0, 1, 2), 1)
+        distance = jnp.sqrt(jnp.sum(precisions * self.means**2, 1))
+        return jnp.finfo(distance.dtype).eps * jnp.max(
+            condition + distance, where=self.used, initial=0
+        )
+
     def moved(self, roots: Array, moves: Array) -> Self:
         """The components after one move each, in the frames `roots`."""
         a, b, bend = unpacked(moves)
@@ -64,8 +73,8 @@ def exponential(matrix: Array) -> Array:
 @functools.cache
 def triangle(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The row and column of each entry of a move, and the entry at each row and column."""
-    first, second = np.triu_indices(d + 1)
-    place = np.zeros((d + 1, d + 1), int)
+    first, second = np.array(np.triu_indices(d + 1), np.int32)
+    place = np.zeros((d + 1, d + 1), np.int32)
     place[first, second] = place[second, first] = np.arange(len(first))
     return first, second, place
 

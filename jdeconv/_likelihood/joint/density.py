@@ -137,7 +137,8 @@ def _prepared(data: Vectors, tuned: Tuning, wanted: Array, largest: Array) -> tu
     tuned = jax.tree.map(lambda x: jnp.asarray(x, unit.dtype), tuned)
     problem = Problem(rows.standardised(centre, unit), spread, tuned)
     state = Growth.start(problem, wanted)._replace(finished=~check.ok)
-    most = jnp.minimum(_most(data.size), largest).astype(jnp.int32)
+    most = jnp.minimum(_most(data.size), (data.size + 0.3) / (4 * (d + 1)))
+    most = jnp.minimum(most, largest).astype(jnp.int32)
     return check, problem, state, most, centre, unit
 
 
@@ -154,7 +155,10 @@ def _finished(
     best = state.best
     mixture = polished(problem, best.mixture, state.hessian, state.damping)
     found = jnp.isfinite(best.score + mixture.covariances.sum())
-    check = check.require(found & ((wanted == 0) | (mixture.size == wanted)), Status.NOT_CONVERGED)
+    # A search that failed may have shown that all those that converged are far too small.
+    unbeaten = best.score < state.parent.score + 10 + 0.01 * problem.rows.size
+    found &= jnp.where(wanted == 0, unbeaten, mixture.size == wanted)
+    check = check.require(found, Status.NOT_CONVERGED)
     used, origin = mixture.used[1:], offset + centre
     shares = jax.nn.softmax(mixture.log_masses[1:], where=used)
     # The largest component comes first, and stands in for those that are not in use.

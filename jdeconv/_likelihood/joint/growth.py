@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.compilation import compiled
-from jdeconv._base.linalg import _in_turn
+from jdeconv._base.linalg import eigh
 from jdeconv._base.numerics import matmul
 from jdeconv._likelihood.joint.components import Components, unpacked
 from jdeconv._likelihood.joint.mode import Point, Problem, Search, freedom, mode
@@ -30,8 +30,8 @@ class Fitted(NamedTuple):
     """A mixture of one size."""
 
     mixture: Components
-    #: Minus the log posterior, and the same for the likelihood with a price on each parameter.
-    value: Array
+    log_likelihood: Array
+    #: Minus that, plus the price of its effective number of parameters.
     score: Array
     freedom: Array
     #: The slots of the most promising splits, and their moves.
@@ -68,7 +68,7 @@ class Growth(NamedTuple):
         )
         never, zero = jnp.asarray(jnp.inf, dtype), jnp.int32(0)
         moves = jnp.zeros((TRIES, (d + 1) * (d + 2) // 2), dtype)
-        first = Fitted(mixture, never, never, never, jnp.zeros(TRIES, jnp.int32), moves)
+        first = Fitted(mixture, -never, never, never, jnp.zeros(TRIES, jnp.int32), moves)
         return cls(first, first, zero - 1, first, moves[:0, :0], never, zero > 0, zero)
 
     def widened(self, capacity: int) -> Self:
@@ -88,12 +88,14 @@ def grow(problem: Problem, state: Growth, wanted: Array, most: Array, capacity: 
 
     That is at the `wanted` size. If this is 0, it is where no split pays, or at the `most`.
     """
+    problem = problem.replace(rows=problem.rows.replace(skips=True))
     state, free = state.widened(capacity), wanted == 0
 
     def attempt(state: Growth) -> Growth:
         parent, first = state.parent, state.tried < 0
         start = _either(first, parent.mixture, _split(parent, state.tried))
-        search = mode(problem, start, jnp.where(free, parent.value, jnp.inf))
+        target = parent.log_likelihood + parent.moves.shape[1] / 3
+        search = mode(problem, start, jnp.where(free, target, -jnp.inf))
         fit = _judged(problem, search)
         child = _either(first | (fit.score < state.child.score), fit, state.child)
         # A fixed size displaces all smaller ones.
@@ -125,30 +127,27 @@ def _either(condition: Array, a: T, b: T) -> T:
 
 def _judged(problem: Problem, search: Search) -> Fitted:
     point, parameters = search.point, freedom(problem, search.point)
-    mixture = point.mixture
-    log_mass = jax.nn.logsumexp(mixture.log_masses[1:], where=mixture.used[1:])
-    misfit = problem.rows.size * log_mass - point.sums.log_likelihood
+    fitness = point.log_likelihood(problem.rows.size)
     price = problem.tuned.price * problem.tuned.price_growth ** jnp.log10(problem.rows.size / 500)
-    score = jnp.where(point.value < jnp.inf, misfit + price * parameters, jnp.inf)
-    return Fitted(mixture, point.value, score, parameters, *_splits(point))
+    score = jnp.where(point.value < jnp.inf, price * parameters - fitness, jnp.inf)
+    return Fitted(point.mixture, fitness, score, parameters, *_splits(point))
 
 
 def _splits(point: Point) -> tuple[Array, Array]:
     """The slots and moves of the splits for which the evidence is strongest."""
     d, found = point.roots.shape[-1], point.sums
 
-    def both(given: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        bends, information, rows = given
-        top = jnp.pad(jnp.linalg.eigh(bends[1:, 1:])[1][:, -1], (1, 0))
-        bottom = jnp.pad(jnp.linalg.eigh(bends[d + 1 :, d + 1 :])[1][:, 0], (d + 1, 0))
-        values, axes = jnp.linalg.eigh(unpacked(bottom)[2])
+    def both(bends: Array, information: Array, rows: Array) -> tuple[Array, Array]:
+        top = jnp.pad(eigh(bends[1:, 1:])[1][:, -1], (1, 0))
+        bottom = jnp.pad(eigh(bends[d + 1 :, d + 1 :])[1][:, 0], (d + 1, 0))
+        values, axes = eigh(unpacked(bottom)[2])
         apart = jnp.pad(axes[:, jnp.abs(values).argmax()], (1, len(top) - d - 1))
         tests = jnp.stack([top, bottom])
         moment, variance = (jnp.sum(matmul(tests, x) * tests, 1) for x in (bends, information))
         strength = jnp.sqrt(rows) * moment * np.array([1, -1], top.dtype) / (variance + 1)
         return strength, jnp.stack([top, apart])
 
-    strengths, moves = jax.lax.map(_in_turn(both), (found.bends, found.alone, found.score[:, 0]))
+    strengths, moves = jax.vmap(both)(found.bends, found.alone, found.score[:, 0])
     strengths = jnp.where(point.mixture.used[1:, None], strengths, -jnp.inf)
     order = jax.lax.top_k(strengths.ravel(), TRIES)[1]
     return 1 + order // 2, _SPLIT_LENGTH * moves.reshape(-1, moves.shape[-1])[order]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.linalg import newton_step, whitening
+from jdeconv._base.linalg import eigh, newton_step, whitening
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._likelihood.joint.blocks import Blocks, Spread
@@ -32,9 +32,16 @@ class Point(NamedTuple):
     sums: Sums
     value: Array
     gradient: Array
+    #: The largest move by which rounding can displace a component.
+    blur: Array
     hessian: Any = None
-    #: The prior's part of the Hessian.
+    #: The prior's part of the Hessian, as each component's in its own move and Ψ's.
     stiffness: Any = None
+
+    def log_likelihood(self, size: Array) -> Array:
+        """That of the mixture scaled to mass 1, for rows whose weights add up to `size`."""
+        log_mass = jax.nn.logsumexp(self.mixture.log_masses[1:], where=self.mixture.used[1:])
+        return self.sums.log_likelihood - size * log_mass
 
 
 class Problem(Pytree):
@@ -56,7 +63,8 @@ class Problem(Pytree):
 
         values, slopes = each(jax.value_and_grad(one), *arguments)
         gradient = jnp.vstack([slopes[:, 1].sum(0), slopes[:, 0] - found.score]).ravel()
-        point = Point(mixture, roots, found, values.sum() - found.log_likelihood, gradient)
+        value = values.sum() - found.log_likelihood
+        point = Point(mixture, roots, found, value, gradient, mixture.blur(inverses))
         if not curvature:
             return point
 
@@ -65,10 +73,10 @@ class Problem(Pytree):
             bend, slope = unpacked(moves[0])[2], unpacked(score)[2]
             return jnp.sum(slope * matmul(bend, bend)) / 4
 
-        stiffness = _arrow(each(jax.hessian(one), *arguments))
+        stiffness = each(jax.hessian(one), *arguments)
         bends = each(jax.hessian(turn), found.score).at[:, 0, :, 0].add(found.bends)
         information = jnp.pad(found.information, (zero.shape[1], 0))
-        return point._replace(hessian=stiffness + information - _arrow(bends), stiffness=stiffness)
+        return point._replace(hessian=information + _arrow(stiffness - bends), stiffness=stiffness)
 
     def units(self, mixture: Components) -> Array:
         """The standard error that each entry of the moves would have from exact, labelled rows.
@@ -115,28 +123,35 @@ class Search(NamedTuple):
 
 
 def mode(problem: Problem, start: Components, target: Array) -> Search:
-    """Descend from `start`. The search gives up if it is crawling, far above a `target`."""
+    """Descend from `start`. The search gives up if it is crawling, far below a `target`
+    log-likelihood.
+    """
     dtype, size = start.means.dtype, problem.rows.size
     eps = jnp.finfo(dtype).eps
-    negligible = 1e-3 + 4 * eps * size
+
+    def negligible(point: Point) -> Array:
+        return 1e-3 + size * (4 * eps + point.blur**2)
 
     def step(last: Search) -> Search:
         old = last.point
         new = problem.at(old.mixture.moved(old.roots, last.move.reshape(len(old.roots), -1)))
         # Near the mode a true gain is lost in the value's rounding, and the model is trusted.
         rounding = 4 * eps * (jnp.abs(new.value) + size)
+        rounding += 2 * old.blur * (jnp.sqrt(size) + size * old.blur)
         ratio = (old.value - new.value + rounding) / (last.promise + rounding)
         gained = (ratio > 0) & jnp.isfinite(new.value + new.hessian.sum())
         point = jax.tree.map(lambda a, b: jnp.where(gained, a, b), new, old)
-        eased = jnp.where(last.promise < negligible, 0.01, jnp.where(ratio > 0.6, 0.2, 1))
+        eased = jnp.where(last.promise < negligible(old), 0.01, jnp.where(ratio > 0.6, 0.2, 1))
         factor = jnp.where(gained & (ratio > 0.2), jnp.where(last.steps > 0, eased, 1), 5)
         move, damping = _proposal(problem, point, jnp.maximum(factor * last.damping, 8 * eps))
         found = Search(point, move, damping, last.calm, last.steps + 1)
-        calm = (found.promise < negligible) & (damping < 3e-5) & (point.value < jnp.inf)
+        calm = (found.promise < negligible(point)) & (damping < 3e-5) & (point.value < jnp.inf)
         return found._replace(calm=jnp.where(calm, last.calm + 1, 0))
 
     def running(at: Search) -> Array:
-        hopeless = (at.steps >= _PATIENT_STEPS) & (at.point.value - 10 * at.promise > target)
+        hopeless = (at.steps >= _PATIENT_STEPS) & (
+            at.point.log_likelihood(size) + 10 * at.promise < target
+        )
         stuck = (at.damping > 1e4) | ((at.steps > 0) & (at.point.value == jnp.inf))
         return ~(at.converged | hopeless | stuck) & (at.steps < _MOST_STEPS)
 
@@ -167,9 +182,14 @@ def freedom(problem: Problem, point: Point) -> Array:
     """The effective number of parameters: the data's share of the information about them."""
     units = problem.units(point.mixture)
     information = jnp.pad(point.sums.information, (point.sums.score.shape[1], 0))
-    both = _scaled(information + point.stiffness, units, jnp.asarray(1e-4, units.dtype))
+    # Where the prior levels off it is not convex, and carries no information.
+    blocks = point.stiffness.reshape(len(point.stiffness), 2 * point.sums.score.shape[1], -1)
+    values, axes = jax.vmap(eigh)(blocks)
+    convex = matmul(axes * jax.nn.relu(values)[:, None], axes.mT).reshape(point.stiffness.shape)
+    both = _scaled(information + _arrow(convex), units, jnp.asarray(1e-4, units.dtype))
     root = whitening(both) * units
-    return jnp.sum(matmul(root, information) * root)
+    found, most = jnp.sum(matmul(root, information) * root), jnp.sum(units > 0, dtype=units.dtype)
+    return jnp.where(found < most, found, most)
 
 
 def polished(problem: Problem, mixture: Components, hessian: Array, damping: Array) -> Components:

@@ -61,13 +61,16 @@ def penalty(
 
     def one(moves: Array, log_mass: Array, mean: Array, inverse: Array, *frame: Array) -> Array:
         (a, _), (b, _), (own, common) = unpacked(moves)
-        root, log_root = frame
+        root, against_common, log_root = frame
         precision, relative = exponential(-own), matmul(inverse, roots[0])
         t = jnp.sum(precision * _sandwich(relative, exponential(common))) / d
         log_g = 2 * (log_roots[0] - log_root) + jnp.trace(common - own) / d
         knee = tuned.tolerance * (d + 1)
         terms = knee * jnp.log1p(shape * (jnp.log(t) - log_g) / knee)
         terms += tuned.volume * (t - 1 - jnp.log(t))
+        # A component that spans a few remote rows must not be too thin for float32.
+        width = jnp.sum(exponential(-common) * _sandwich(against_common, exponential(own))) / d
+        terms += 1e-3 * t * width
 
         ratio = jnp.trace(_sandwich(anchored[0], exponential(common))) / d
         log_ratio = 2 * (log_roots[0] + jnp.log(jnp.diag(overall)).mean()) + jnp.trace(common) / d
@@ -81,7 +84,14 @@ def penalty(
         mass = size * jnp.exp(log_mass + a) - _ROWS * (log_mass + a)
         return d / 2 * terms + (1e-6 + 1e-8 * size) * floor + mass
 
-    arguments = mixture.log_masses, mixture.means, inverses, anchored, log_roots
+    arguments = (
+        mixture.log_masses,
+        mixture.means,
+        inverses,
+        anchored,
+        matmul(inverses[0], roots),
+        log_roots,
+    )
     return one, jax.tree.map(lambda values: values[1:], arguments)
 
 
