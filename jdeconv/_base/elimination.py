@@ -25,7 +25,8 @@ def eliminate(matrix: Entries, right: Entries, least: Any = None) -> tuple[Entri
     earlier ones is below `least`. Otherwise the density is not finite unless the matrix is positive
     definite. The rows of `right` may grow in length, as a lower triangle's do.
     """
-    upper, right, log_peak = [row[i:] for i, row in enumerate(matrix)], list(right), 0.0
+    upper, right = [row[i:] for i, row in enumerate(matrix)], list(right)
+    log_peak: Any = 0.0
     for j in range(len(upper)):
         pivot, *rest = upper[j]
         unit = 1 / jnp.sqrt(pivot if least is None else jnp.where(pivot < least, jnp.inf, pivot))
@@ -34,7 +35,7 @@ def eliminate(matrix: Entries, right: Entries, least: Any = None) -> tuple[Entri
             upper[i] = _less(upper[i], factor, column[i - j - 1 :])
             right[i] = _less(right[i], factor, right[j])
         log_peak += jnp.log(jnp.where(unit == 0, 1, unit / math.sqrt(2 * math.pi)))
-    return right, jnp.asarray(log_peak)
+    return right, log_peak
 
 
 def _less(row: list[Array], factor: Array, other: list[Array]) -> list[Array]:

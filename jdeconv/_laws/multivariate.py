@@ -116,6 +116,7 @@ def is_covariance(matrix: Any, xp: Any = jnp, least: float = -1e-5) -> Any:
     scaled = xp.where(usable, matrix, 0) / sd[..., None] / sd[..., None, :]
     symmetric = xp.abs(scaled - scaled.mT).max(both) < 1e-5
     lifted = scaled - least * np.eye(d, dtype=scaled.dtype)
+    positive: Any
     if xp is np:
         positive = np.linalg.eigvalsh(lifted)[..., 0] > 0
     else:

@@ -150,9 +150,8 @@ def test_awkward_clouds():
     w = Z.copy()
     w[0] = 1e6, -1e6
     assert gap(jd.density(w, SMALL).pdf(X), jd.density(Z, SMALL).pdf(X)) < 0.1
-    apart = jd.density(Z + 1000 * (np.arange(N)[:, None] % 2), SMALL)
-    near = jd.density(Z + 20 * (np.arange(N)[:, None] % 2), SMALL)
-    assert gap(apart.pdf(X), near.pdf(X)) < 0.1 and gap(apart.pdf(X + 1000), near.pdf(X + 20)) < 0.1
+    apart = jd.density(Z + 1000 * (np.arange(N)[:, None] < N // 2), SMALL)
+    np.testing.assert_allclose(apart.covariances, [0.91 * np.eye(2)] * 2, atol=0.3)
     wild = Z * np.where(np.arange(N) < 3, 10.0 ** (2 + 2 * (np.arange(N) % 3)), 1)[:, None]
     assert gap(jd.density(wild, SMALL).pdf(X), jd.density(Z, SMALL).pdf(X)) < 0.15
     # The error explains all the spread, or more.

@@ -61,8 +61,11 @@ class Components(NamedTuple):
 
     def widened(self, capacity: int) -> Self:
         """The same mixture, with room for so many components."""
-        slots = np.minimum(np.arange(capacity + 1), len(self.means) - 1)
-        return type(self)(*(values[slots] for values in self[:3]), self.size)  # type: ignore[call-arg]
+        return self.taken(jnp.minimum(jnp.arange(capacity + 1), len(self.means) - 1))
+
+    def taken(self, slots: Array) -> Self:
+        """These slots, in this order."""
+        return self._make([*(values[slots] for values in self[:3]), self.size])
 
 
 def exponential(matrix: Array) -> Array:

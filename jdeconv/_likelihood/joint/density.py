@@ -39,7 +39,7 @@ _CAPACITIES = (4, 8, 16, 32)
 
 def joint_density(
     w: Any,
-    noise: MultivariateNormal,
+    noise: Any,
     weights: Any = None,
     counts: Any = None,
     components: int | None = None,
@@ -121,7 +121,7 @@ def _capacities(rows: int, largest: int, known: bool) -> list[int]:
 
 
 @compiled()
-def _prepared(data: Vectors, tuned: Tuning, wanted: Array, largest: Array) -> tuple[Any, ...]:
+def _prepared(data: Vectors, tuned: Tuning, wanted: int, largest: int) -> tuple[Any, ...]:
     """The problem in units of each variable's spread, and the start of the search."""
     rows = Blocks.of(data)
     spread, (d,), eps = spread_of(rows), data.offset.shape, jnp.finfo(data.w.dtype).eps
@@ -147,7 +147,7 @@ def _finished(
     check: Check,
     problem: Problem,
     state: Growth,
-    wanted: Array,
+    wanted: int,
     offset: Array,
     centre: Array,
     unit: Array,

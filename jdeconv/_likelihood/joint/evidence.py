@@ -64,7 +64,7 @@ def sums(rows: Blocks, mixture: Components, roots: Array, curvature: bool = Fals
     crossed = products[:, place[a[:, None], a], place[b[:, None], b]]
     swapped = products[:, place[a[:, None], b], place[b[:, None], a]]
     bends = products + crossed + swapped - 2 * fourth
-    both, every = np.outer(scale, scale), np.tile(scale, len(score))
+    both, every = np.outer(scale, scale), jnp.tile(scale, len(score))
     information *= jnp.outer(every, every)
     return Sums(whole + fraction, score * scale, information, bends * both, products * both)
 

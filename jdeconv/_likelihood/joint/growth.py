@@ -6,7 +6,7 @@ eigenvector finds skew and heavy tails. Two equal clusters show instead as negat
 bottom of R.
 """
 
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ class Growth(NamedTuple):
     passes: Array
 
     @classmethod
-    def start(cls, problem: Problem, wanted: Array) -> Self:
+    def start(cls, problem: Problem, wanted: Any) -> Self:
         """One component, and a wide one if there are far outliers for it to take."""
         centre, cov, share, square = problem.spread
         d, dtype, apart = len(centre), centre.dtype, (share > 0) & (wanted != 1)
@@ -83,7 +83,7 @@ class Growth(NamedTuple):
 
 
 @compiled("capacity")
-def grow(problem: Problem, state: Growth, wanted: Array, most: Array, capacity: int) -> Growth:
+def grow(problem: Problem, state: Growth, wanted: Any, most: Array, capacity: int) -> Growth:
     """Go on until the mixture fills its `capacity`, or is finished.
 
     That is at the `wanted` size. If this is 0, it is where no split pays, or at the `most`.
@@ -159,7 +159,7 @@ def _split(parent: Fitted, choice: Array) -> Components:
     slots, root = jnp.arange(len(mixture.means)), mixture.frames()[0][slot]
     new = slots == mixture.size + 1
     signs = (slots == slot).astype(move.dtype) - new
-    copied = Components(*(x[jnp.where(new, slot, slots)] for x in mixture[:3]), mixture.size + 1)
+    copied = mixture.taken(jnp.where(new, slot, slots))._replace(size=mixture.size + 1)
     # Shrinking the frame along the move makes room for the distance between the two.
     b = unpacked(move)[1]
     shift = matmul(root, b)

@@ -39,7 +39,7 @@ def modes_of(shares: Array, means: Array, covariances: Array) -> Array:
         return matmul(matmul(root, slope), root)
 
     def climb(x: Array, _: None) -> tuple[Array, None]:
-        _, slope, curvature, bound = local(x)
+        slope, curvature, bound = local(x)[1:]
         newton, safe = solved(curvature, slope), solved(bound, slope)
         near = matmul(newton, matmul(bound, newton)) < 0.05
         return x + jnp.where(near, newton, safe), None
