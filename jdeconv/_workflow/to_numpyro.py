@@ -41,58 +41,10 @@ def _distribution_classes() -> tuple[type, type]:
 
     class Fitted(Distribution):
         pytree_data_fields = ("fit",)
-        has_rsample = True
 
-        def __init__(self, fit: Density) -> None:
+        def __init__(self, fit: Any) -> None:
             self.fit = fit
-            super().__init__()
-
-        @constraints.dependent_property(is_discrete=False, event_dim=0)
-        def support(self) -> Any:
-            if isinstance(self.fit, Marginal):
-                return constraints.real
-            if not isinstance(self.fit, LikelihoodDensity):
-                return constraints.interval(*self.fit.quantile(jnp.array([0.0, 1.0])))
-            low, high = self.fit.support
-            return {
-                (False, False): constraints.real,
-                (True, False): constraints.greater_than(low),
-                (False, True): constraints.less_than(high),
-                (True, True): constraints.interval(low, high),
-            }[self.fit.bounded]
-
-        def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-            return self.fit.sample(key, sample_shape)
-
-        def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-            log = self.fit.logpdf(value)
-            if isinstance(self.fit, LikelihoodDensity | Marginal):
-                return log
-            sd = jnp.sqrt(self.variance)
-            floor = jnp.log(5e-4 / sd) - jnp.abs(value - self.mean) / sd
-            return jnp.where(self.support(value), jnp.maximum(log, floor), log)
-
-        def cdf(self, value: Any) -> Array:
-            return self.fit.cdf(value)
-
-        def icdf(self, q: Any) -> Array:
-            return self.fit.quantile(q)
-
-        @property
-        def mean(self) -> Array:
-            return self.fit.mean()
-
-        @property
-        def variance(self) -> Array:
-            return self.fit.var()
-
-    class Joint(Distribution):
-        pytree_data_fields = ("fit",)
-        support = constraints.real_vector
-
-        def __init__(self, fit: Mixture) -> None:
-            self.fit = fit
-            super().__init__(event_shape=fit.offset.shape[-1:])
+            super().__init__(event_shape=fit.offset.shape[-1:] if isinstance(fit, Mixture) else ())
 
         def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
             return self.fit.sample(key, sample_shape)
@@ -108,8 +60,42 @@ def _distribution_classes() -> tuple[type, type]:
         def variance(self) -> Array:
             return self.fit.var()
 
+    class Joint(Fitted):
+        support = constraints.real_vector
+
         @property
         def covariance_matrix(self) -> Array:
             return self.fit.cov()
 
-    return Fitted, Joint
+    class Univariate(Fitted):
+        has_rsample = True
+
+        @constraints.dependent_property(is_discrete=False, event_dim=0)
+        def support(self) -> Any:
+            if isinstance(self.fit, Marginal):
+                return constraints.real
+            if not isinstance(self.fit, LikelihoodDensity):
+                return constraints.interval(*self.fit.quantile(jnp.array([0.0, 1.0])))
+            low, high = self.fit.support
+            return {
+                (False, False): constraints.real,
+                (True, False): constraints.greater_than(low),
+                (False, True): constraints.less_than(high),
+                (True, True): constraints.interval(low, high),
+            }[self.fit.bounded]
+
+        def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+            log = self.fit.logpdf(value)
+            if isinstance(self.fit, LikelihoodDensity | Marginal):
+                return log
+            sd = jnp.sqrt(self.variance)
+            floor = jnp.log(5e-4 / sd) - jnp.abs(value - self.mean) / sd
+            return jnp.where(self.support(value), jnp.maximum(log, floor), log)
+
+        def cdf(self, value: Any) -> Array:
+            return self.fit.cdf(value)
+
+        def icdf(self, q: Any) -> Array:
+            return self.fit.quantile(q)
+
+    return Univariate, Joint

@@ -65,7 +65,8 @@ class Components(NamedTuple):
 
     def taken(self, slots: Array) -> Self:
         """These slots, in this order."""
-        return self._make([*(values[slots] for values in self[:3]), self.size])
+        masses, means, covariances = (values[slots] for values in self[:3])
+        return self._replace(log_masses=masses, means=means, covariances=covariances)
 
 
 def exponential(matrix: Array) -> Array:
