@@ -12,6 +12,8 @@ from jdeconv._fits.density import Density
 from jdeconv._fourier.linear_density import LinearDensity
 from jdeconv._fourier.weighted.multivariate import WeightedMixture
 from jdeconv._likelihood.fit import LikelihoodDensity
+from jdeconv._likelihood.joint.fit import JointDensity
+from jdeconv._likelihood.joint.posterior import JointPosterior
 from jdeconv._likelihood.posterior import Posterior
 from jdeconv._optim.tune import Tuned
 from jdeconv._summary.merging import RunningSummary
@@ -26,6 +28,11 @@ RESULTS = {
     "A likelihood density": (LikelihoodDensity, "posterior log_likelihood"),
     "A posterior": (Posterior, "mean var cdf quantile interval log_likelihood"),
     "A joint density": (WeightedMixture, "pdf logpdf sample mean var cov marginal"),
+    "A joint likelihood density": (
+        JointDensity,
+        "components shares means covariances conditional modes posterior log_likelihood",
+    ),
+    "A joint posterior": (JointPosterior, "mean cov var std sample mixtures log_likelihood"),
     "A curve": (Curve, "predict slope"),
     "An interval": (Interval, ""),
     "The outcome of a search": (Tuned, ""),

@@ -98,6 +98,8 @@ whitening = _expanded(_whitening, _whitening_series)
 orthonormal = _expanded(_orthonormal, _orthonormal_series)
 #: To second order, for use inside derivative rules.
 inverse = _nearby(jnp.linalg.inv, _inverse_series)
+#: Eigenvalues and eigenvectors, with no derivative.
+eigh = _in_turn(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
 
 
 @_in_turn

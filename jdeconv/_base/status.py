@@ -44,6 +44,9 @@ class Status(enum.IntEnum):
     ALTERED = 24
     NEEDS_X64 = 25
     COVARIATES_NOT_FINITE = 26
+    BAD_COVARIANCE = 27
+    DEGENERATE = 28
+    BAD_GIVEN = 29
 
 
 _DROP = "Drop those rows, or give them weight 0."
@@ -58,6 +61,13 @@ _MESSAGES = {
     "Use finite weights of 0 or more.",
     Status.BAD_NOISE: "The noise has a negative or NaN sd, or another invalid parameter, in "
     "{0:.0f} rows. Use an sd of 0 or more, or give those rows weight 0.",
+    Status.BAD_COVARIANCE: "cov is not symmetric and positive semi-definite in row {0:.0f}, the "
+    "first of {1:.0f} such rows. Correct them, or give them weight 0. A coordinate that was not "
+    "measured takes an infinite variance, not NaN.",
+    Status.DEGENERATE: "The columns of w are collinear to within rounding, so X has no joint "
+    "density. Drop a column, or use float64.",
+    Status.BAD_GIVEN: "given has an infinite value, or a NaN that a transformation hides. Give "
+    "finite values, and a constant NaN for each free variable.",
     Status.BAD_SMOOTHING: "A bandwidth, cutoff or ridge must be positive and finite, "
     "but got {0:.4g}.",
     Status.TOO_FEW_ROWS: "Too few rows: w is empty or has only {0:.0f} that count. "

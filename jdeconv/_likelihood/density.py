@@ -18,9 +18,11 @@ from jax import Array
 from jdeconv._base.compilation import compiled
 from jdeconv._base.numerics import matmul
 from jdeconv._base.status import Check, Status
+from jdeconv._laws.multivariate import MultivariateNormal
 from jdeconv._laws.observation import Observation
 from jdeconv._likelihood.evidence import STRAYS, Evidence
 from jdeconv._likelihood.fit import LikelihoodDensity
+from jdeconv._likelihood.joint.density import joint_density
 from jdeconv._likelihood.laplace import Prior, laplace
 from jdeconv._likelihood.log_density import Pieces
 from jdeconv._likelihood.mesh import COARSE, Mesh
@@ -42,7 +44,8 @@ def density(
     counts: Any = None,
     cells: int | None = None,
     mesh: int | None = None,
-) -> LikelihoodDensity:
+    components: int | None = None,
+) -> Any:
     """Estimate the density of X from W = X + U, as accurately as this package can.
 
     The smoothing is chosen from the data, and varies with x. The fit also gives each row's
@@ -57,6 +60,8 @@ def density(
         counts: How many times each row occurred, for a table of values and their frequencies.
         cells: The size of the first histogram, to raise after `GRID_TOO_COARSE` under `jit`.
         mesh: 128 or 512 nodes for X. A plain call takes 512 where 128 would fail.
+        components: For w of shape (n, d) with `MultivariateNormal` errors, the fit is a joint
+            density, a normal mixture. This fixes its size, which is otherwise chosen from the data.
 
     >>> import numpy as np, jdeconv as jd
     >>> rng = np.random.default_rng(0)
@@ -65,6 +70,9 @@ def density(
     >>> print(f"{fit.cdf(0.0):.1f} {fit.quantile(0.5):.1f}")
     0.0 0.7
     """
+    if isinstance(noise, MultivariateNormal) or components is not None:
+        others = {"support": support, "cells": cells, "mesh": mesh}
+        return joint_density(w, noise, weights, counts, components, None, **others)
     if isinstance(w, RunningSummary):
         data = data_of(w, noise, counts if weights is None else weights)
     else:

@@ -22,6 +22,7 @@ from jdeconv._optim.tune import Tuned, tune
 from jdeconv._rows.rows import Chunk, aligned
 from jdeconv._workflow.frozen import thawed
 from jdeconv._workflow.intervals import Interval
+from jdeconv._workflow.pairs import draw_pairs
 from jdeconv._workflow.scales import BackTransformed
 
 _POINTS = 300
@@ -37,7 +38,7 @@ def plot(
     x: Any = None,
     ax: Any = None,
 ) -> Any:
-    """Draw a density, a curve, a two-dimensional fit, a band, a criterion, or a result of `tune`.
+    """Draw a density, a curve, a joint density, a band, a criterion, or a result of `tune`.
 
     Args:
         fit: What to draw.
@@ -71,7 +72,7 @@ def plot(
     elif isinstance(fit, Interval):
         _band(ax, fit, x)
     elif isinstance(fit, Mixture):
-        _contours(ax, fit, w)
+        draw_pairs(ax, fit, w, noise, weights)
     else:
         _search(ax, fit if isinstance(fit, Tuned) else tune(fit))
     if len(ax.get_legend_handles_labels()[0]) > 1:
@@ -147,17 +148,6 @@ def _band(ax: Any, band: Interval, x: Any) -> None:
         ax.plot(x, band.estimate, linewidth=2, label="estimate")
     label = f"{100 * band.level:g}% band"
     ax.fill_between(x, *band, color="C0", alpha=0.25, linewidth=0, zorder=2, label=label)
-
-
-def _contours(ax: Any, fit: Mixture, w: Any) -> None:
-    if fit.centres.shape[1] != 2:
-        raise ValueError("plot draws two variables. Pick them with fit.select([i, j]).")
-    first, second = (_span(values)[::4] for values in fit.sample(jax.random.key(0), 4000).T)
-    if w is not None:
-        ax.plot(*numbers(w, "w", fit.check.unit).T, ".", color="0.75", markersize=3, zorder=1)
-    height = np.asarray(fit.pdf(np.stack(np.meshgrid(first, second), -1)))
-    ax.contour(first, second, height, height.max() * np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9]))
-    ax.set(xlabel="x₁", ylabel="x₂")
 
 
 def _search(ax: Any, tuned: Tuned) -> None:

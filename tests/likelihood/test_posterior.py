@@ -136,5 +136,5 @@ def test_numpyro_sees_the_support(fit):
     bounded = jd.to_numpyro(jd.density(np.abs(W), NOISE, support=(0, None)))
     assert bounded.support.lower_bound == 0
     assert bounded.expand((4,)).sample(jax.random.key(0), (3,)).shape == (3, 4)
-    with pytest.raises(TypeError, match="univariate density"):
+    with pytest.raises(TypeError, match="must be a density"):
         jd.to_numpyro(NOISE)
