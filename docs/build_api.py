@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from jdeconv._likelihood.posterior import Posterior
+
 import jdeconv as jd
 from jdeconv._base.status import Result
 from jdeconv._fits.curve import Curve
@@ -12,6 +14,8 @@ from jdeconv._fits.density import Density
 from jdeconv._fourier.linear_density import LinearDensity
 from jdeconv._fourier.weighted.multivariate import WeightedMixture
 from jdeconv._likelihood.fit import LikelihoodDensity
+from jdeconv._likelihood.joint.fit import JointDensity
+from jdeconv._likelihood.joint.posterior import JointPosterior
 from jdeconv._likelihood.posteriors.posterior import Posterior
 from jdeconv._optim.tune import Tuned
 from jdeconv._summary.merging import RunningSummary
@@ -30,6 +34,11 @@ RESULTS = {
         "false_sign_rate discoveries rank_interval log_likelihood to_frame",
     ),
     "A joint density": (WeightedMixture, "pdf logpdf sample mean var cov marginal"),
+    "A joint likelihood density": (
+        JointDensity,
+        "components shares means covariances conditional modes posterior log_likelihood",
+    ),
+    "A joint posterior": (JointPosterior, "mean cov var std sample mixtures log_likelihood"),
     "A curve": (Curve, "predict slope"),
     "An interval": (Interval, ""),
     "The outcome of a search": (Tuned, ""),
