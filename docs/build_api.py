@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jdeconv._likelihood.posterior import Posterior
 
 import jdeconv as jd
 from jdeconv._base.status import Result
