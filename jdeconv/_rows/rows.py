@@ -41,6 +41,7 @@ class Chunk(Pytree):
     #: How many times each row occurred, if not once.
     counts: Array | None = None
     covariates: tuple[Array, ...] = ()
+    others: dict[str, Array] | None = None
 
     @property
     def present(self) -> Array:
@@ -91,6 +92,8 @@ class Rows(Pytree):
     devices: int = static(default=1)
     #: The unit that w came with.
     unit: str | None = static(default=None)
+    #: Further columns by name, such as times. They are not shifted, and `check_rows` skips them.
+    others: dict[str, Array] | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -135,8 +138,8 @@ class Rows(Pytree):
         return functools.reduce(combine, each)
 
     def _columns(self) -> tuple[Any, ...]:
-        own = {name: getattr(self, name) for name in ("w", "weights", "y", "counts", "covariates")}
-        return own, self.noise.columns()
+        names = "w", "weights", "y", "counts", "covariates", "others"
+        return {name: getattr(self, name) for name in names}, self.noise.columns()
 
     def _rows(self, columns: Any, first: Any) -> Chunk:
         chunk = Chunk(**columns[0], noise=self.noise.with_columns(columns[1]))
@@ -169,6 +172,7 @@ def observed_rows(
     offset: float | None = None,
     covariates: Any = None,
     terms: Terms | None = None,
+    others: dict[str, Any] | None = None,
 ) -> Rows:
     """Check the columns' types and shapes. `check_rows` checks their values.
 
@@ -178,7 +182,8 @@ def observed_rows(
     if covariates is not None and terms is None:
         terms = Terms.of(covariates)
     table = {f"covariate {k}": x for k, x in terms.columns(covariates).items()} if terms else {}
-    given, noise, unit = aligned(w, noise, weights=weights, y=y, counts=counts, **table)
+    named = table | (others or {})
+    given, noise, unit = aligned(w, noise, weights=weights, y=y, counts=counts, **named)
     given, fields = (
         {k: automatic(x) for k, x in part.items()} for part in (given, noise.columns())
     )
@@ -217,6 +222,7 @@ def observed_rows(
         terms,
         devices_of(w),
         unit,
+        {name: pack(given[name]) for name in others} if others else None,
     )
 
 

@@ -1,0 +1,1 @@
+"""Regression coefficients, corrected for the error in one predictor. Start with `glm.py`."""

@@ -1,0 +1,134 @@
+"""The model of X given the covariates: where its search starts, and what it says at the end."""
+
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jdeconv._base.linalg import newton_step
+from jdeconv._base.numerics import cell_of, matmul
+from jdeconv._base.pytree import Pytree
+from jdeconv._base.roots import with_slope
+from jdeconv._base.status import Check, Result, Status
+from jdeconv._likelihood.coefficients import shape
+from jdeconv._likelihood.coefficients.joint import Joint
+from jdeconv._likelihood.coefficients.points import Link, Observed, Places
+from jdeconv._likelihood.coefficients.search import solved
+from jdeconv._likelihood.coefficients.table import Frame, Table, completed, standardised
+from jdeconv._likelihood.coefficients.uncertainty import covariance_of
+from jdeconv._likelihood.histogram import Units
+from jdeconv._likelihood.locating import located
+from jdeconv._likelihood.row_posterior import EXACT
+from jdeconv._rows.layout import check_rows
+from jdeconv._rows.rows import Rows
+
+_ROUNDS = 8
+# The sd of a normal law, over the scale of the t₄ that fits it.
+_NORMAL_SD = 1.25
+
+
+class Predictor(Result):
+    """The rows in standard units, and the likelihood of their w."""
+
+    joint: Joint
+    #: The θ of `joint` from which a search starts.
+    start: Array
+    #: X in standard units as it was measured, and about its mean given w and the covariates.
+    measured: Array
+    calibrated: Array
+    frame: Frame
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        """The table's outcome holds y and the rows' other columns."""
+        law, check = rows.noise, check_rows(rows).check
+        whole = completed(located(rows))
+        x, width, side = whole.noise.locate(whole.w)
+        lost = jnp.sum(jnp.isnan(x) & (whole.weights > 0))
+        check = check.require(lost == 0, Status.IMPOSSIBLE, lost)
+        table, frame, check = standardised(whole, x, check)
+
+        zero, (low, high) = jnp.zeros_like(x[0]), law.support
+        link = Link(Units(zero, zero, zero + 1), (float(low), float(high)))
+        inside = x if link.linear else jnp.clip(x, low + width / 2 + 1e-20, high - width / 2)
+        t, rate = with_slope(link, inside)
+        gamma, sd, unit = _pilot(*jax.lax.stop_gradient((table, t, width * rate)))
+        link = link.replace(units=Units(jnp.asarray(rows.offset), gamma[0], unit))
+        units = link.units
+        if not link.linear:
+            middle, slope = with_slope(link.inverse, zero)
+            units = units.replace(home=middle, unit=slope)
+
+        source, fields = Observed(law, link, units, zero), whole.noise.law.columns()
+        source = source.replace(law=law.with_columns(dict.fromkeys(fields)))
+        width = jnp.maximum(width * rate / unit, EXACT)
+        places = Places(whole.w, fields, link.units.place(t), width, side)
+        table = table.replace(outcome={"y": whole.y} | (whole.others or {}), places=places)
+        kappa = jnp.zeros_like(gamma).at[0].set(jnp.log(sd / unit))
+        start, anchor = jnp.append(gamma.at[0].set(0) / unit, kappa), jnp.append(zero, kappa[0])
+        joint = Joint(table, None, source, anchor, zero, selected=any(law.hides))
+        joint, start, check = _anchored(_windowed(joint, start), start, check)
+        places = joint.table.places
+        calibrated = jax.lax.stop_gradient(source.standard(places.origin + places.shift))
+        return cls(check, joint, start, units.place(x), calibrated, frame)
+
+
+def _pilot(table: Table, t: Array, width: Array) -> tuple[Array, Array, Array]:
+    """A robust regression of t on z, the sd about it less the errors, and a scale for t."""
+    home = table.mean(t)
+    size = jnp.abs(t - home).max()
+    t, noise = (t - home) / size, jnp.minimum(width / size, 1e6) ** 2
+
+    def revise(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        gamma, variance = state
+        trust = variance / (variance + noise)
+        residuals = t - matmul(table.z, gamma)
+        # The weights of a t law with 8 degrees of freedom, scaled to suit a normal one.
+        kept = 10.4 / (8 + trust * residuals**2 / variance)
+        pull = table.mean(table.z * (kept * trust * residuals)[:, None])
+        gram = table.gram(table.z, kept * trust)
+        gamma -= newton_step(gram + 1e-6 * jnp.diag(jnp.diag(gram)), pull)
+        squares = table.mean(trust**2)
+        found = table.mean(trust**2 * (kept * (t - matmul(table.z, gamma)) ** 2 - noise)) / squares
+        # A variance that the errors hide is taken to be its own standard error.
+        error = variance * jnp.sqrt(2 / ((table.size + 2) * squares))
+        return gamma, jnp.maximum(found, error)
+
+    start = jnp.zeros_like(table.z[0]), table.mean(t**2)
+    gamma, variance = jax.lax.fori_loop(0, _ROUNDS, revise, start)
+    unit = jnp.sqrt(variance + jnp.sum(gamma[1:] ** 2))
+    return (size * gamma).at[0].add(home), size * jnp.sqrt(variance), size * unit
+
+
+def _windowed(joint: Joint, theta: Array) -> Joint:
+    """The same likelihood, with the windows that suit this θ."""
+    table, (_, gamma, kappa, _) = joint.table, joint.split(theta)
+
+    def visit(rows: Table) -> Any:
+        mean, sd = matmul(rows.z, gamma), jnp.exp(matmul(rows.z, kappa))
+        return joint.source.window(rows.places, mean, sd)
+
+    origin, shift, sd = jax.lax.stop_gradient(table).map(visit)
+    places = table.places.replace(origin=origin, shift=shift, sd=sd)
+    return joint.replace(table=table.replace(places=places))
+
+
+def _anchored(joint: Joint, start: Array, check: Check) -> tuple[Joint, Array, Check]:
+    """The flexible model, placed and scaled by a fit of t₄, and its start.
+
+    That fit also shows whether X has a variance of its own, two standard errors clear of 0.
+    """
+    rough = solved(joint, start.at[len(start) // 2].add(-math.log(_NORMAL_SD)))
+    theta = rough.theta.at[len(start) // 2].add(math.log(_NORMAL_SD))
+    _, gamma, kappa, _ = joint.split(theta)
+    table, variance = joint.table, jnp.exp(2 * kappa[0])
+    shares = jnp.where(table.places.side == 0, 1 / (1 + table.places.width**2 / variance), 0.5)
+    share, unsure = table.mean(shares), covariance_of(rough)[len(gamma), len(gamma)]
+    clear = (unsure < 0.25**2) & (rough.converged > 0)
+    check = check.require(clear | (share > 0.4), Status.NOT_IDENTIFIED, share)
+    anchor, blur = jnp.stack([gamma[0], kappa[0]]), variance * table.mean(1 - shares)
+    joint = _windowed(joint, theta).replace(anchor=anchor, blur=blur, terms=shape.TERMS)
+    return joint, jax.lax.stop_gradient(jnp.append(theta, shape.prior(theta.dtype)[0])), check

@@ -1,0 +1,111 @@
+"""The distribution of X given the covariates z.
+
+    t = γ'z + exp(κ'z) e,    log f(e) = log t₄(e) + Σ φ_j T_j(e / √(4 + e²)) − constant
+
+t is X, or its logarithm or logit if X is bounded. The Chebyshev polynomials T_j are bounded, so f
+has a finite mass for every φ, and an outlier has a bounded pull. The penalty draws f to a normal
+law. It grows like the logarithm of the distance, so it lets go where the data show another shape.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.polynomial import chebyshev
+
+from jdeconv._base.numerics import matmul
+
+TERMS = 14
+_REACH, _POINTS = 2.0, 192
+# The penalty is that of φ_j ~ N(normal_j, τ² / j²) with an inverse gamma τ², integrated out.
+import os
+_FREEDOM, _NEAR = float(os.environ.get("FR", 5.0)), float(os.environ.get("NE", 4.0))
+_POWER, _VAGUE = float(os.environ.get("PW", 2.0)), 2.0
+# A pull that grows with the rows. Without it, an edge or a tie would draw f on without end.
+_STIFFNESS = float(os.environ.get("ST", 5e-5))
+
+
+class Curvature(NamedTuple):
+    """log f at some points, and its first two derivatives in e."""
+
+    log: Array
+    slope: Array
+    bend: Array
+    #: T_0 to T_J along a first axis, and the derivative of their argument.
+    terms: Array
+    rate: Array
+
+
+def polynomials(e: Array, degree: int) -> Array:
+    """T_0 to T_degree of e / √(4 + e²), along a new first axis."""
+    v = e * jax.lax.rsqrt(_REACH**2 + e**2)
+    terms = [jnp.ones_like(v), v]
+    while len(terms) <= degree:
+        terms.append(2 * v * terms[-1] - terms[-2])
+    return jnp.stack(terms[: degree + 1])
+
+
+def log_base(e: Any) -> Array:
+    """log t₄, up to a constant."""
+    return -2.5 * jnp.log1p((e / _REACH) ** 2)
+
+
+def log_shape(phi: Array, e: Array) -> Curvature:
+    """log f, without its constant."""
+    terms, derivative = polynomials(e, len(phi)), derivative_matrix(len(phi), e.dtype)
+    series = jnp.pad(phi, (1, 0))
+    first = matmul(series, derivative)
+    series = jnp.stack([series, first, matmul(first, derivative)])
+    tilt, first, second = jnp.tensordot(series, terms, 1, precision="highest")
+    inverse = 1 / (_REACH**2 + e**2)
+    rate = _REACH**2 * inverse * jnp.sqrt(inverse)
+    slope = first * rate - 5 * e * inverse
+    bend = (second * rate - 3 * first * e * inverse) * rate - 5 * inverse * (1 - 2 * e**2 * inverse)
+    return Curvature(tilt + log_base(e), slope, bend, terms, rate)
+
+
+def masses(phi: Array) -> tuple[np.ndarray, Array, Array]:
+    """Points e that span the line, their probabilities, and the constant of log f."""
+    e, terms, logs = _grid(phi.dtype)
+    logs = logs + matmul(terms[:, : len(phi)], phi)
+    constant = jax.nn.logsumexp(logs)
+    return e, jnp.exp(logs - constant), constant
+
+
+def penalty(phi: Array, size: Array) -> tuple[Array, Array]:
+    """Minus the log prior of φ, and a root of the precision of a normal prior that pulls as hard."""
+    centre, root = prior(phi.dtype)
+    distance, stiffness = jnp.sum(matmul(root, phi - centre) ** 2), _STIFFNESS * size
+    value = _FREEDOM * jnp.log1p(distance / _NEAR) + stiffness * distance
+    return value / 2, root * jnp.sqrt(_FREEDOM / (_NEAR + distance) + stiffness)
+
+
+@functools.cache
+def prior(dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The φ of the standard normal law, and the penalty's root, which lets it shift and stretch."""
+    e, terms, _ = _grid(np.dtype(float))
+    weights, orders = np.exp(-(e[:, None] ** 2) / 8), np.arange(TERMS + 1)
+    # Smooth series that follow these functions out to about 4.
+    design = np.vstack([np.c_[e**0, terms] * weights, np.diag(orders**2 / 300)])
+    wanted = np.c_[2.5 * np.log1p((e / _REACH) ** 2) - e**2 / 2, e, e**2 / 2] * weights
+    series = np.linalg.lstsq(design, np.pad(wanted, ((0, TERMS + 1), (0, 0))))[0][1:]
+    covariance = np.diag(orders[1:] ** -_POWER) + _VAGUE**2 * series[:, 1:] @ series[:, 1:].T
+    return series[:, 0].astype(dtype), np.linalg.inv(np.linalg.cholesky(covariance)).astype(dtype)
+
+
+@functools.cache
+def derivative_matrix(degree: int, dtype: Any) -> np.ndarray:
+    """D, for which T′ = D T."""
+    return chebyshev.chebder(np.eye(degree + 2)).T[:-1].astype(dtype)
+
+
+@functools.cache
+def _grid(dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The midpoint rule in arctan e: its points, the T_j there, and its log weights times t₄."""
+    angles = np.pi * ((np.arange(_POINTS) + 0.5) / _POINTS - 0.5)
+    logs = np.log(np.cos(angles) ** 3 * _REACH * np.pi / _POINTS)
+    terms = chebyshev.chebvander(np.sin(angles), TERMS)[:, 1:]
+    return (_REACH * np.tan(angles)).astype(dtype), terms.astype(dtype), logs.astype(dtype)
