@@ -12,16 +12,22 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.compilation import compiled
+from jdeconv._base.containers import points
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.status import Status
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Points
+from jdeconv._laws.limits import Censored
 from jdeconv._laws.observation import Observation
+from jdeconv._likelihood.coefficients.adjustment import adjusted
+from jdeconv._likelihood.coefficients.columns import with_errors
+from jdeconv._likelihood.coefficients.linear import NO_TERMS, Linear
 from jdeconv._likelihood.cubics import Cubics, between
 from jdeconv._likelihood.curves import Curves
 from jdeconv._likelihood.density import fitted
 from jdeconv._likelihood.evidence import Evidence
 from jdeconv._likelihood.fit import LikelihoodDensity
+from jdeconv._likelihood.histogram import Units
 from jdeconv._likelihood.laplace import laplace
 from jdeconv._likelihood.mesh import COARSE, Mesh
 from jdeconv._likelihood.outcome import Outcomes
@@ -30,6 +36,7 @@ from jdeconv._likelihood.study import Study, fit
 from jdeconv._likelihood.support import Support
 from jdeconv._likelihood.tuned import constants
 from jdeconv._rows.rows import Rows, given_y, observed_rows
+from jdeconv._summary.plan import Plan, planned
 
 
 class LikelihoodCurve(Curve):
@@ -37,20 +44,27 @@ class LikelihoodCurve(Curve):
 
     #: The estimate for X, on which the curve rests.
     density: LikelihoodDensity
-    #: The curve on the density's axis, less `y_offset`.
+    #: The curve in these units of X, less `y_offset`, with any covariates at their means.
+    units: Units
     cubics: Cubics
     y_range: Array
     y_offset: Array
+    #: The covariates' terms, whose slopes are `linear.coefficients`.
+    linear: Linear
 
     @property
     def dtype(self) -> np.dtype:
         return self.density.dtype
 
+    def predict(self, x: Any, *, covariates: Any = None) -> Array:
+        """The curve at x. `covariates` is one row or one for each x, and by default their means."""
+        return self._predict(points(x, self.dtype, self.check.unit), self.linear(covariates, x))
+
     @evaluated
-    def _predict(self, x: Points) -> Array:
-        z, edges = self.density.units.locate(x), self.cubics.edges
+    def _predict(self, x: Points, terms: Any = 0) -> Array:
+        z, edges = self.units.locate(x), self.cubics.edges
         curve = self.cubics(between(z, edges[0], edges[-1]))
-        return between(curve, *self.y_range) + self.y_offset
+        return between(curve, *self.y_range) + terms + self.y_offset
 
 
 def regression(
@@ -58,6 +72,8 @@ def regression(
     y: Any,
     noise: Observation,
     *,
+    covariates: Any = None,
+    y_noise: Observation | None = None,
     weights: Any = None,
     cells: int | None = None,
     mesh: int | None = None,
@@ -72,6 +88,8 @@ def regression(
         w: The measurements of X.
         y: The responses.
         noise: The law of W given X, which must not depend on Y.
+        covariates: A table of predictors without error, each of which adds a linear term to Y.
+        y_noise: The known additive error of each y. Precise rows then count for more.
         weights: Sampling weights. A row of weight 0 is absent.
         cells: As for `density`.
         mesh: 128 or 512, for a spline of 64 or 128 pieces. A plain call takes 512 if it must.
@@ -83,8 +101,20 @@ def regression(
     >>> print(f"{jd.regression(w, y, jd.noise.Normal(sd=0.5)).predict(np.pi / 4):.1f}")
     1.0
     """
-    rows = observed_rows(w, noise, weights, given_y(y))
-    return fit(_regression, rows, Support.of(None, rows.dtype, None), cells, mesh)
+    if isinstance(y_noise, Censored):
+        raise TypeError("regression takes no limits in y. jd.glm does, and fits a straight line.")
+    y, errors = (given_y(y), None) if y_noise is None else with_errors(given_y(y), y_noise)
+    rows = observed_rows(w, noise, weights, y, covariates=covariates, others=errors)
+    sizes = Support.of(None, rows.dtype, None), cells, mesh
+    if covariates is None and y_noise is None:
+        return fit(_regression, rows, *sizes)
+    found = planned(lambda _, rows: adjusted(rows), Plan(0), None, rows)
+    rows = rows.replace(y=found.y, covariates=(), terms=None, others=None)
+    curve = fit(_regression, rows.replace(weights=found.weights) if errors else rows, *sizes)
+    if errors:
+        # Weighted by the precision of y, the rows are no longer a sample of X.
+        curve = curve.replace(density=fit(lambda study, _: fitted(study), rows, *sizes))
+    return curve.replace(check=found.check.then(curve.check), linear=found.linear)
 
 
 def _regression(study: Study, rows: Rows) -> LikelihoodCurve:
@@ -122,4 +152,4 @@ def from_responses(
     check = check.require(sound, Status.NOT_CONVERGED)
     cubics = Cubics.through(mesh.nodes, responses.mean + responses.sd * curve)
     y_range = responses.mean + responses.sd * responses.ends
-    return LikelihoodCurve(check, density, cubics, y_range, y_offset)
+    return LikelihoodCurve(check, density, density.units, cubics, y_range, y_offset, NO_TERMS)

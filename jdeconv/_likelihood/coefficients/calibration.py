@@ -1,33 +1,76 @@
-"""Regression on the mean of y alone, which holds whatever the shape and spread of its noise.
+"""The normal family, from the mean of y alone.
 
     E(y | w, z) = α + β E(X | w, z) + δ'z
 
-E(X | w, z) comes from the flexible model of X, fitted to w alone. This guards the normal family's
-likelihood, which is more precise, but which skewed or uneven noise would bias.
+E(X | w, z) comes from the flexible model of X, fitted to w. The joint likelihood would be a little
+more precise, but it reads skewed or uneven noise in y as the shape of X, which biases the slope.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.linalg import whitening
-from jdeconv._base.numerics import matmul, smoothstep
+from jdeconv._base.numerics import is_double, matmul
 from jdeconv._likelihood.coefficients.joint import Joint
 from jdeconv._likelihood.coefficients.search import Solution
 from jdeconv._likelihood.coefficients.table import Table
 from jdeconv._likelihood.coefficients.uncertainty import Estimate, covariance_of, penalty_rows
 
-import os
-# The χ² at which the likelihood starts to give way, and at which it has no weight left.
-_DOUBT = float(os.environ.get("D0", 2.0)), float(os.environ.get("D1", 10.0))
+
+class LeastSquares(NamedTuple):
+    """A fit in which each row's weight is 1 / (scatter + its known variance + slope² blur)."""
+
+    coefficients: Array
+    scatter: Array
+    #: The variance of each y about the fit, and the weight that it was given.
+    variances: Array
+    precisions: Array
+    #: The coefficients' derivatives in each y.
+    pulls: Array
+    residuals: Array
+
+    @classmethod
+    def of(cls, table: Table, design: Array, blur: Any = 0.0, ridge: Any = 0.0) -> Self:
+        """The slope is that of the first column. `ridge` is a prior precision for each column."""
+        y, known = table.outcome["y"], table.outcome["variance"]
+        floor = (100 * jnp.finfo(y.dtype).eps) ** 2
+
+        def revise(_: int, last: Self) -> Self:
+            gram = table.size * table.gram(design, last.precisions)
+            root = whitening(gram + ridge * jnp.eye(len(gram), dtype=y.dtype))
+            pulls = design * (last.precisions * table.weights)[:, None]
+            pulls = matmul(matmul(pulls, root.T), root)
+            # Each round is a correction, and so takes out the rounding of the one before.
+            fitted = last.coefficients + matmul(last.residuals, pulls)
+            fitted -= matmul(matmul(root, ridge * last.coefficients), root)
+            hidden, trust = known + fitted[0] ** 2 * blur, (last.precisions / top(last)) ** 2
+            residuals = y - matmul(design, fitted)
+            squares = residuals**2 * table.size / jnp.maximum(table.size - len(gram), 1)
+            scatter = jax.nn.relu(table.mean(trust * (squares - hidden)) / table.mean(trust))
+            # A scatter that may be 0 by chance must not give a few precise rows all the weight.
+            error = jnp.sqrt(2 / (table.size * table.mean(trust))) / top(last)
+            precisions = 1 / (jnp.hypot(scatter, error / 2) + hidden + floor)
+            return cls(fitted, scatter, scatter + hidden + floor, precisions, pulls, residuals)
+
+        def top(fit: Self) -> Array:
+            return jax.lax.stop_gradient(fit.precisions.max())
+
+        first = cls(0 * design[0], 0 * y[0], known, 1 / (1 + known), 0 * design, y)
+        return jax.lax.fori_loop(0, 12 if is_double(y.dtype) else 8, revise, first)
+
+    @property
+    def estimate(self) -> Estimate:
+        """The coefficients, with the design taken as known."""
+        covariance = matmul(self.pulls.T * self.variances, self.pulls)
+        influence = self.pulls * self.residuals[:, None]
+        return Estimate(self.coefficients, covariance, influence, self.pulls[:0])
 
 
-def calibrated(
-    joint: Joint, found: Solution, slope: Array, scatter: Array
-) -> tuple[Estimate, Array]:
-    """The estimate and its scatter, given the fit to w. A first slope and scatter weigh the rows."""
+def calibrated(joint: Joint, found: Solution) -> tuple[Estimate, Array]:
+    """The estimate and the scatter of y, given the fit to w."""
     table, theta = joint.table, found.theta
 
     def visit(rows: Table) -> tuple[Array, ...]:
@@ -39,31 +82,18 @@ def calibrated(
         return mean, variance, slopes, joint.scores(theta, rows)
 
     mean, variance, slopes, scores = table.map(visit)
-    y, known = table.outcome["y"], table.outcome["variance"]
-    precision, design = 1 / (scatter + known + slope**2 * variance), jnp.column_stack([mean, table.z])
-    root = whitening(table.gram(design, precision) * table.size)
-    pulls = matmul(matmul(design * (precision * table.weights)[:, None], root.T), root)
-    coefficients = matmul(y, pulls)
-    # A second round takes out the rounding of the first.
-    coefficients += matmul(y - matmul(design, coefficients), pulls)
-    residuals = y - matmul(design, coefficients)
+    design = jnp.column_stack([mean, table.z])
+    fit = LeastSquares.of(table, design, variance)
 
-    sensitivity = -coefficients[0] * matmul(covariance_of(found), matmul(slopes.T, pulls))
-    influence = pulls * residuals[:, None] + table.weights[:, None] * matmul(scores, sensitivity)
-    estimate = Estimate(coefficients, 0 * root, influence, penalty_rows(joint, theta, sensitivity))
-    left = residuals**2 - known - coefficients[0] ** 2 * variance
-    trust = (precision / precision.max()) ** 2
-    scatter = jax.nn.relu(table.mean(trust * left) / table.mean(trust))
-    return estimate._replace(covariance=estimate.squares(table)), scatter
-
-
-def doubt(likelihood: Estimate, means: Estimate, table: Table) -> Array:
-    """The weight of the fit to the means, which rises with Hausman's χ² between the two slopes."""
-    gap = jax.tree.map(jnp.subtract, means, likelihood)
-    # A gap that is small beside the standard error is not worth closing, however sure it is.
-    variance = gap.squares(table)[0, 0] + 0.02 * means.covariance[0, 0]
-    variance += (1e3 * jnp.finfo(variance.dtype).eps) ** 2
-    low, high = _DOUBT
-    if os.environ.get("DBG"):
-        jax.debug.print("chi {} ml {} means {}", gap.coefficients[0] ** 2 / variance, likelihood.coefficients[0], means.coefficients[0])
-    return smoothstep((gap.coefficients[0] ** 2 / variance - low) / (high - low))
+    # The coefficients move with the model of X, and it moves with each row's score.
+    moves = -fit.coefficients[0] * matmul(slopes.T, fit.pulls)
+    sensitivity = matmul(covariance_of(found), moves)
+    covariance = fit.estimate.covariance + matmul(moves.T, sensitivity)
+    influence = fit.estimate.influence + table.weights[:, None] * matmul(scores, sensitivity)
+    penalised = penalty_rows(joint, theta, sensitivity)
+    estimate = Estimate(fit.coefficients, covariance, influence, penalised)
+    # The sandwich allows for uneven noise too. Few rows, or exact ones, keep the usual formula.
+    blur = table.mean(variance)
+    share = blur / (blur + 0.01) * table.size / (table.size + 50 * design.shape[1])
+    covariance += share * (estimate.squares(table) - covariance)
+    return estimate._replace(covariance=covariance), fit.scatter

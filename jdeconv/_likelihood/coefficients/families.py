@@ -68,6 +68,11 @@ class Family(Pytree):
         return jnp.zeros_like(blur)
 
     @property
+    def by_means(self) -> bool:
+        """Whether it is fitted by least squares, and not by its likelihood."""
+        return False
+
+    @property
     def units(self) -> tuple[Any, Any]:
         """The origin and unit of the linear predictor."""
         return 0.0, 1.0
@@ -185,6 +190,10 @@ class Normal(Family):
         """It keeps a scatter that errors hide half a standard error above 0, and is 0 if none do."""
         hidden = theta[0] ** 2 * blur + self.known + (100 * jnp.finfo(theta.dtype).eps) ** 2
         return jnp.log1p(hidden * jnp.exp(-theta[-1])) / 4
+
+    @property
+    def by_means(self) -> bool:
+        return not self.censored
 
     @property
     def units(self) -> tuple[Any, Any]:

@@ -78,12 +78,14 @@ class Joint(Pytree):
         roots = jnp.append(first * hold, jnp.where(first, hold, 1 / _UNEVENNESS)).astype(theta.dtype)
         moves = jnp.append(gamma - first * self.anchor[0], kappa - first * self.anchor[1])
         value, root = value + jnp.sum((roots * moves) ** 2) / 2, jnp.diag(roots)
+        blur = self.blur * jnp.exp(-2 * self.anchor[1])
         if self.terms:
-            roughness, own_root = shape.penalty(phi, self.size)
+            roughness, own_root = shape.penalty(phi, self.size, blur)
             value, root = value + roughness, block_diag(root, own_root)
         else:
             # This stops the sd of X short of 0, where the points could not follow it.
-            value += (1e-2 + 1e-6 * self.size) * jnp.exp(2 * (self.anchor[1] - kappa[0]))
+            known = self.size * (1 - blur) ** 2
+            value += (1 + known) / 100 * jnp.exp(2 * (self.anchor[1] - kappa[0]))
         return value, jnp.pad(root, ((0, 0), (len(own), 0)))
 
     def scores(self, theta: Array, rows: Table) -> Array:

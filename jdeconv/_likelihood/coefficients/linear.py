@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
 
 from jdeconv._base.containers import less, points
 from jdeconv._base.metadata import require_one_index
@@ -15,8 +14,8 @@ class Linear(Pytree):
     """δ'(z − the mean of z), with the means measured from the offsets of the `terms`."""
 
     terms: Terms | None
-    coefficients: Array
-    means: Array
+    coefficients: Any
+    means: Any
 
     def __call__(self, covariates: Any, x: Any) -> Any:
         """One value a row of `covariates`, or 0 without them. `x` must have the same rows."""
@@ -32,3 +31,6 @@ class Linear(Pytree):
             for z, offset, mean, slope in parts
         )
         return total[0] if jnp.shape(total) == (1,) else total
+
+
+NO_TERMS = Linear(None, None, None)

@@ -16,8 +16,9 @@ from jax import Array
 from jdeconv._base.numerics import is_double
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.roots import with_slope
+from jdeconv._laws.families import Normal
 from jdeconv._laws.noise import Noise
-from jdeconv._likelihood.coefficients.shape import log_base
+from jdeconv._likelihood.coefficients.shape import NORMAL_SD, log_base
 from jdeconv._likelihood.histogram import Units
 from jdeconv._likelihood.row_posterior import EXACT
 
@@ -54,6 +55,8 @@ class Places(Pytree):
     origin: Any = None
     shift: Any = None
     sd: Any = None
+    #: The share of a step by which the row's points are moved along.
+    phase: Any = None
 
 
 class Link(Pytree):
@@ -108,8 +111,9 @@ class Observed(Pytree):
             sd = jax.lax.rsqrt(at.sd**-2 + hint.precision * rate**2)
             move = sd**2 * ((hint.pull - hint.precision * x) * rate + (at.shift - shift) / at.sd**2)
             shift += move if self.link.linear else jnp.clip(move, -2 * at.sd, 2 * at.sd)
-        u, spans = _rule(sd.dtype)
-        offsets, log = shift + sd * u, jnp.log(spans) + jnp.log(sd / at.sd)
+        # The rule converges slowly past a kink or a jump, and equal counts all share its errors.
+        u, spans = _rule(at.phase, 1 if isinstance(self.law, Normal) else 3)
+        offsets, log = shift + sd * u, jnp.log(spans * (sd / at.sd))
         if not isinstance(self.law, Noise):
             # Points crowd towards a limit, where a sharp likelihood ends as a step.
             edge, soft = at.centre - at.origin - 8 * at.side * at.width, sd / 2
@@ -122,7 +126,7 @@ class Observed(Pytree):
 
     def recorded(self, places: Places, mean: Array, sd: Array) -> Points:
         """Points for X before w is seen, weighted by the chance that the row is recorded."""
-        u, spans = _rule(sd.dtype, 3)
+        u, spans = _rule(places.phase, 3)
         t, sd = jax.lax.stop_gradient((mean + 1.5 * sd * u, sd))
         chance = self.law.with_columns(places.fields).selection(self.link.inverse(t))
         return Points(self.standard(t), t, jnp.log(spans * sd) + jnp.log(chance + 1e-20))
@@ -131,20 +135,25 @@ class Observed(Pytree):
         """X in its standard units."""
         return t if self.link.linear else self.units.place(self.link.inverse(t))
 
-    def window(self, places: Places, mean: Array, sd: Array) -> tuple[Array, Array, Array]:
-        """Each row's origin, shift and sd, for a t that has about this mean and sd in each row."""
+    def window(self, places: Places, mean: Array, sd: Array) -> tuple[Array, ...]:
+        """Each row's origin, shift, sd and phase, for a t that has about this mean and sd in each row."""
         fixed, at, mean, sd = jax.lax.stop_gradient((self, places, mean, sd))
         at = at.replace(origin=jnp.where(at.width < _VAGUE, at.centre, mean))
         # One rule about w and one about the mean share the line, each where it is the finer.
         width = jnp.where(at.side == 0, at.width, jnp.hypot(at.width, sd / 2))
         rules = (at.centre - at.origin, width), (mean - at.origin, sd)
-        offsets = jnp.concatenate([middle + size * _rule(sd.dtype, 0.5)[0] for middle, size in rules])
+        u = _rule(jnp.zeros_like(sd[:1]), 0.5)[0]
+        offsets = jnp.concatenate([middle + size * u for middle, size in rules])
         fineness = sum(jax.lax.rsqrt((_KNEE * size) ** 2 + (offsets - c) ** 2) for c, size in rules)
         t, log = fixed._likelihood(at, offsets)
-        shares = jax.nn.softmax(log + log_base((t - mean) / sd) - jnp.log(fineness), 0)
+        shares = jax.nn.softmax(log + log_base(NORMAL_SD * (t - mean) / sd) - jnp.log(fineness), 0)
         shift = jnp.sum(shares * offsets, 0)
         variance = jnp.sum(shares * (offsets - shift) ** 2, 0) + jnp.minimum(width, sd) ** 2 / 50
-        return at.origin, shift, jnp.sqrt(variance)
+        # If all rows had the same points, f could gain by forming a spike on one of them, and a
+        # kink in the error's density would bias them all alike. A whole step changes nothing.
+        phase = 4 * (at.centre - mean) / jnp.hypot(at.width, sd)
+        phase -= jnp.round(phase)
+        return at.origin, shift, jnp.sqrt(variance), phase
 
     def _likelihood(self, places: Places, offsets: Array) -> tuple[Array, Array]:
         """The points origin + offsets, and log p(w | x) at them, up to a term for each row.
@@ -169,9 +178,9 @@ class Observed(Pytree):
         return t, jnp.where(log > -jnp.inf, log, -50 - jnp.abs(fixed))
 
 
-def _rule(dtype: Any, fineness: float = 1) -> tuple[np.ndarray, np.ndarray]:
-    """Points in standard deviations, and the lengths that they stand for, as columns."""
-    count, end = int(fineness * (48 if is_double(dtype) else 24)), math.asinh(_REACH / _KNEE)
+def _rule(phase: Array, fineness: float = 1) -> tuple[Array, Array]:
+    """Each row's points in standard deviations, and the lengths that they stand for."""
+    count, end = int(fineness * (48 if is_double(phase.dtype) else 24)), math.asinh(_REACH / _KNEE)
     steps, step = np.linspace(-end, end, count, retstep=True)
-    u, spans = _KNEE * np.sinh(steps), _KNEE * np.cosh(steps) * step
-    return u.astype(dtype)[:, None], spans.astype(dtype)[:, None]
+    rising = np.exp(steps).astype(phase.dtype)[:, None] * jnp.exp(float(step) * phase)
+    return _KNEE / 2 * (rising - 1 / rising), _KNEE / 2 * float(step) * (rising + 1 / rising)

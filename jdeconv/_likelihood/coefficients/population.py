@@ -9,7 +9,7 @@ from jax import Array
 
 from jdeconv._base.numerics import matmul
 from jdeconv._base.roots import with_slope
-from jdeconv._base.status import Check
+from jdeconv._base.status import Check, Status
 from jdeconv._likelihood.coefficients import shape
 from jdeconv._likelihood.coefficients.joint import Joint
 from jdeconv._likelihood.coefficients.table import Table
@@ -40,14 +40,17 @@ def population(joint: Joint, theta: Array, covariance: Array, check: Check) -> L
     reach, middle, units = 20 * spread, gamma[0], joint.source.units
     low, high = link.support
     if not link.linear:
-        # Nodes closer to a bound than this would round to one value.
+        # Nodes closer to a bound than this would round to one value, and a far tail of log X
+        # would decide the moments.
         room = 9 - jnp.tanh(link.units.home / 20) * 20 if math.isfinite(high - low) else 9
-        reach = jnp.minimum(reach, jnp.clip(room, 1, 9) / link.units.unit)
+        reach = jnp.minimum(5 * spread, jnp.clip(room, 1, 9) / link.units.unit)
         units = units.replace(home=0 * units.home + (low if math.isfinite(low) else high))
     steps = np.sinh(np.linspace(-3, 3, _NODES, dtype=dtype))
     t = middle + reach * (steps / steps[-1])
     logs = shape.log_shape(phi, (t[:, None] - middle - means) / sds).log - constant
     logs = jax.nn.logsumexp(logs + jnp.log((counts + 1e-20) / sds), 1)
+    logs = jnp.logaddexp(logs, shape.log_base((t - middle) / spread) - 20)
+    check = check.require(jnp.abs(jnp.trapezoid(jnp.exp(logs), t) - 1) < 0.01, Status.NOT_CONVERGED)
     nodes, rates = with_slope(joint.source.replace(units=units).standard, t)
     support = jnp.asarray(link.support, dtype)
     limits = [units.place(end) if math.isfinite(end) else math.copysign(1e15, end) for end in link.support]

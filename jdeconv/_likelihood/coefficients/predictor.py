@@ -18,7 +18,7 @@ from jdeconv._likelihood.coefficients.joint import Joint
 from jdeconv._likelihood.coefficients.points import Link, Observed, Places
 from jdeconv._likelihood.coefficients.search import solved
 from jdeconv._likelihood.coefficients.table import Frame, Table, completed, standardised
-from jdeconv._likelihood.coefficients.uncertainty import covariance_of
+from jdeconv._likelihood.coefficients.uncertainty import cluster_count, covariance_of
 from jdeconv._likelihood.histogram import Units
 from jdeconv._likelihood.locating import located
 from jdeconv._likelihood.row_posterior import EXACT
@@ -26,8 +26,8 @@ from jdeconv._rows.layout import check_rows
 from jdeconv._rows.rows import Rows
 
 _ROUNDS = 8
-# The sd of a normal law, over the scale of the t₄ that fits it.
-_NORMAL_SD = 1.25
+# The standard errors by which the variance of X must be clear of 0.
+_CLEAR = 2.5
 
 
 class Predictor(Result):
@@ -40,6 +40,8 @@ class Predictor(Result):
     measured: Array
     calibrated: Array
     frame: Frame
+    #: The variance of the slope's logarithm that comes from not knowing the variance of X.
+    weakness: Array
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
@@ -50,6 +52,9 @@ class Predictor(Result):
         lost = jnp.sum(jnp.isnan(x) & (whole.weights > 0))
         check = check.require(lost == 0, Status.IMPOSSIBLE, lost)
         table, frame, check = standardised(whole, x, check)
+        outcome = dict.fromkeys(("offset", "sd", "side"), jnp.zeros_like(x)) | (whole.others or {})
+        table = table.replace(outcome=outcome | {"y": whole.y})
+        check = _valid(table, check)
 
         zero, (low, high) = jnp.zeros_like(x[0]), law.support
         link = Link(Units(zero, zero, zero + 1), (float(low), float(high)))
@@ -66,14 +71,26 @@ class Predictor(Result):
         source = source.replace(law=law.with_columns(dict.fromkeys(fields)))
         width = jnp.maximum(width * rate / unit, EXACT)
         places = Places(whole.w, fields, link.units.place(t), width, side)
-        table = table.replace(outcome={"y": whole.y} | (whole.others or {}), places=places)
+        table = table.replace(places=places)
         kappa = jnp.zeros_like(gamma).at[0].set(jnp.log(sd / unit))
         start, anchor = jnp.append(gamma.at[0].set(0) / unit, kappa), jnp.append(zero, kappa[0])
-        joint = Joint(table, None, source, anchor, zero, selected=any(law.hides))
-        joint, start, check = _anchored(_windowed(joint, start), start, check)
+        joint = Joint(table, None, source, anchor, jax.lax.stop_gradient(_blur(table, kappa[0])), selected=any(law.hides))
+        # A centre and a width say little about a small count, so its first window is wide.
+        doubt = 0 if law.additive else jnp.log1p(table.mean(jnp.minimum(width, 3 / unit) ** 2) * (unit / sd) ** 2 / 2) / 2
+        joint = _windowed(joint, start := start.at[len(gamma)].add(doubt))
+        joint, start, weakness, check = _anchored(joint, start, check)
         places = joint.table.places
         calibrated = jax.lax.stop_gradient(source.standard(places.origin + places.shift))
-        return cls(check, joint, start, units.place(x), calibrated, frame)
+        return cls(check, joint, start, units.place(x), calibrated, frame, weakness)
+
+
+def _valid(table: Table, check: Check) -> Check:
+    sound = [x >= 0 if name == "sd" else jnp.isfinite(x) for name, x in table.outcome.items()]
+    count = jnp.sum((table.weights > 0) & ~jnp.stack(sound).all(0))
+    check = check.require(count == 0, Status.BAD_COLUMN, count)
+    if "clusters" not in table.outcome:
+        return check
+    return check.require(cluster_count(table) > 1, Status.ONE_CLUSTER)
 
 
 def _pilot(table: Table, t: Array, width: Array) -> tuple[Array, Array, Array]:
@@ -103,6 +120,17 @@ def _pilot(table: Table, t: Array, width: Array) -> tuple[Array, Array, Array]:
     return (size * gamma).at[0].add(home), size * jnp.sqrt(variance), size * unit
 
 
+def _shares(table: Table, log_sd: Array) -> Array:
+    """About the share of the variance of each row's w that is due to X."""
+    places = table.places
+    return jnp.where(places.side == 0, 1 / (1 + (places.width * jnp.exp(-log_sd)) ** 2), 0.5)
+
+
+def _blur(table: Table, log_sd: Array) -> Array:
+    """About the variance of X given w."""
+    return jnp.exp(2 * log_sd) * table.mean(1 - _shares(table, log_sd))
+
+
 def _windowed(joint: Joint, theta: Array) -> Joint:
     """The same likelihood, with the windows that suit this θ."""
     table, (_, gamma, kappa, _) = joint.table, joint.split(theta)
@@ -111,24 +139,27 @@ def _windowed(joint: Joint, theta: Array) -> Joint:
         mean, sd = matmul(rows.z, gamma), jnp.exp(matmul(rows.z, kappa))
         return joint.source.window(rows.places, mean, sd)
 
-    origin, shift, sd = jax.lax.stop_gradient(table).map(visit)
-    places = table.places.replace(origin=origin, shift=shift, sd=sd)
+    origin, shift, sd, phase = jax.lax.stop_gradient(table).map(visit)
+    places = table.places.replace(origin=origin, shift=shift, sd=sd, phase=phase)
     return joint.replace(table=table.replace(places=places))
 
 
-def _anchored(joint: Joint, start: Array, check: Check) -> tuple[Joint, Array, Check]:
-    """The flexible model, placed and scaled by a fit of t₄, and its start.
+def _anchored(joint: Joint, start: Array, check: Check) -> tuple[Joint, Array, Array, Check]:
+    """The flexible model, placed and scaled by a fit of t₄, its start and its `weakness`.
 
-    That fit also shows whether X has a variance of its own, two standard errors clear of 0.
+    That fit also shows whether X has a variance of its own.
     """
-    rough = solved(joint, start.at[len(start) // 2].add(-math.log(_NORMAL_SD)))
-    theta = rough.theta.at[len(start) // 2].add(math.log(_NORMAL_SD))
+    rough = solved(joint, start.at[len(start) // 2].add(-math.log(shape.NORMAL_SD)))
+    theta = rough.theta.at[len(start) // 2].add(math.log(shape.NORMAL_SD))
     _, gamma, kappa, _ = joint.split(theta)
-    table, variance = joint.table, jnp.exp(2 * kappa[0])
-    shares = jnp.where(table.places.side == 0, 1 / (1 + table.places.width**2 / variance), 0.5)
+    table, shares = joint.table, _shares(joint.table, kappa[0])
     share, unsure = table.mean(shares), covariance_of(rough)[len(gamma), len(gamma)]
-    clear = (unsure < 0.25**2) & (rough.converged > 0)
+    # The Hessian's error in the log sd is too small if the fit has stopped at its floor.
+    unsure = jnp.maximum(4 * unsure, 2 / (table.size * table.mean(shares**2)))
+    clear = (unsure < _CLEAR**-2) & (rough.converged > 0)
     check = check.require(clear | (share > 0.4), Status.NOT_IDENTIFIED, share)
-    anchor, blur = jnp.stack([gamma[0], kappa[0]]), variance * table.mean(1 - shares)
+    anchor, blur = jnp.stack([gamma[0], kappa[0]]), _blur(table, kappa[0])
     joint = _windowed(joint, theta).replace(anchor=anchor, blur=blur, terms=shape.TERMS)
-    return joint, jax.lax.stop_gradient(jnp.append(theta, shape.prior(theta.dtype)[0])), check
+    start = jax.lax.stop_gradient(jnp.append(theta, shape.prior(theta.dtype)[0]))
+    weakness = jnp.where(clear, unsure, _CLEAR**-2) * (1 - share) ** 2
+    return joint, start, weakness, check

@@ -85,14 +85,8 @@ def solved(problem: Any, start: Array) -> Solution:
     unknown = Quadratic(far, 0 * start, unit, unit)
     first = _Search(start, unknown, 0 * start, 0 * start, jnp.asarray(0.08, dtype), far, jnp.int32(0))
     last = jax.lax.while_loop(running, step, first)
-    if DEBUG:
-        jax.debug.print("P {} steps {} left {} damp {}", len(start), last.steps, last.left, last.damping)
     theta = last.theta + jnp.where(converged := last.left < 0.02, last.newton, 0)
     return Solution(theta, last.at.hessian, converged.astype(dtype))
-
-
-import os
-DEBUG = os.environ.get("DBG")
 
 
 @solved.defjvp

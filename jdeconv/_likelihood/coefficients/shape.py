@@ -19,6 +19,8 @@ from numpy.polynomial import chebyshev
 from jdeconv._base.numerics import matmul
 
 TERMS = 14
+#: The sd of a normal law, over the scale of the t₄ that fits it.
+NORMAL_SD = 1.25
 _REACH, _POINTS = 2.0, 192
 # The penalty is that of φ_j ~ N(normal_j, τ² / j²) with an inverse gamma τ², integrated out.
 import os
@@ -26,6 +28,7 @@ _FREEDOM, _NEAR = float(os.environ.get("FR", 5.0)), float(os.environ.get("NE", 4
 _POWER, _VAGUE = float(os.environ.get("PW", 2.0)), 2.0
 # A pull that grows with the rows. Without it, an edge or a tie would draw f on without end.
 _STIFFNESS = float(os.environ.get("ST", 5e-5))
+_FINE = float(os.environ.get("FI", 0.3))
 
 
 class Curvature(NamedTuple):
@@ -75,12 +78,17 @@ def masses(phi: Array) -> tuple[np.ndarray, Array, Array]:
     return e, jnp.exp(logs - constant), constant
 
 
-def penalty(phi: Array, size: Array) -> tuple[Array, Array]:
-    """Minus the log prior of φ, and a root of the precision of a normal prior that pulls as hard."""
+def penalty(phi: Array, size: Array, blur: Array) -> tuple[Array, Array]:
+    """Minus the log prior of φ, and a root of the precision of a normal prior that pulls as hard.
+
+    `blur` is the variance of e given w. Detail far finer than that falls between a row's points.
+    """
     centre, root = prior(phi.dtype)
     distance, stiffness = jnp.sum(matmul(root, phi - centre) ** 2), _STIFFNESS * size
+    fine = jnp.sqrt(_FINE * size) * blur * (np.arange(1, TERMS + 1, dtype=phi.dtype) / TERMS) ** 4
     value = _FREEDOM * jnp.log1p(distance / _NEAR) + stiffness * distance
-    return value / 2, root * jnp.sqrt(_FREEDOM / (_NEAR + distance) + stiffness)
+    root = root * jnp.sqrt(_FREEDOM / (_NEAR + distance) + stiffness)
+    return (value + jnp.sum((fine * phi) ** 2)) / 2, jnp.vstack([root, jnp.diag(fine)])
 
 
 @functools.cache

@@ -57,6 +57,12 @@ class Estimate(NamedTuple):
         return jnp.where(equal, self.covariance, self.squares(table))
 
 
+def widened(covariance: Array, weakness: Array) -> Array:
+    """The slope is a ratio, whose denominator is unsure. This gives it Fieller's width at 95%."""
+    along = covariance[0] * jax.lax.rsqrt(covariance[0, 0] + 1e-30)
+    return covariance + ((1 - 1.96**2 * weakness) ** -2 - 1) * jnp.outer(along, along)
+
+
 def covariance_of(found: Solution) -> Array:
     """The inverse of the Hessian."""
     root = whitening(found.hessian)
