@@ -24,7 +24,7 @@ import jdeconv as jd
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),
     "gamma": lambda rng, n: (rng.gamma(2, size=n) - 2) / 2**0.5,
-    "two peaks": lambda rng, n: (2 * (rng.random(n) < 0.3) - 0.6 + rng.normal(0, 0.4, n)),
+    "two peaks": lambda rng, n: 2 * (rng.random(n) < 0.3) - 0.6 + rng.normal(0, 0.4, n),
     "t(4)": lambda rng, n: rng.standard_t(4, n) / 2**0.5,
     "uniform": lambda rng, n: rng.uniform(-(3**0.5), 3**0.5, n),
     "log-normal": lambda rng, n: (rng.lognormal(0, 0.7, n) - 1.2776) / 1.016,
@@ -48,7 +48,9 @@ def response(rng: Any, family: str, x: Any, z: Any, noise: str = "normal") -> An
     link = SLOPES[family] * x + z @ [0.3, 0.3] - 0.5
     if family == "normal":
         return link + 0.6 * NOISES[noise](rng, x)
-    return rng.binomial(1, special.expit(link)) if family == "binomial" else rng.poisson(np.exp(link))
+    return (
+        rng.binomial(1, special.expit(link)) if family == "binomial" else rng.poisson(np.exp(link))
+    )
 
 
 def scored(fit: Any, truth: float, place: int = 1) -> dict[str, float]:
@@ -70,7 +72,9 @@ def panel(_: argparse.Namespace) -> None:
         rows.append(labels | scored(fit, truth) | dict((peers.loc[cell.index, r] - truth) ** 2))
     table = pd.DataFrame(rows)
     cells = table.groupby(["shape", "family", "sd", "n"]).mean()
-    ratios = np.log(cells[["square", "calibration", "simex", "naive"]].div(cells.known_shape, axis=0))
+    ratios = np.log(
+        cells[["square", "calibration", "simex", "naive"]].div(cells.known_shape, axis=0)
+    )
     print("Mean squared error over that with the true shape given:\n", np.exp(ratios.mean()))
     print(np.exp(ratios.groupby(["shape", "family"]).mean()).round(2))
     print("Worst cell, over regression calibration:", (cells.square / cells.calibration).max())

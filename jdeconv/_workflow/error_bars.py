@@ -10,9 +10,7 @@ from jdeconv._likelihood.coefficients.result import Coefficients
 _MOST_BARS = 150
 
 
-def draw_coefficients(
-    ax: Any, fit: Coefficients, x: Any, rows: Any
-) -> None:
+def draw_coefficients(ax: Any, fit: Coefficients, x: Any, rows: Any) -> None:
     """The corrected curve and the naive one, with covariates at their means, over the rows."""
     if x is None:
         ends = fit.units.value(np.array([-3, 3])) if rows is None else rows.w
@@ -37,4 +35,6 @@ def _bars(ax: Any, rows: Any) -> None:
         side = errors["side"][some]
         heights = np.where(side == 0, errors["sd"][some], np.ptp(rows.y) / 30)
         limits = {"uplims": side < 0, "lolims": side > 0}
-    ax.errorbar(w[some], rows.y[some], heights, width[some], "none", ecolor="0.8", zorder=1, **limits)
+    ax.errorbar(
+        w[some], rows.y[some], heights, width[some], "none", ecolor="0.8", zorder=1, **limits
+    )

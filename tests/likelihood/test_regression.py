@@ -161,3 +161,17 @@ def test_a_y_that_is_often_zero():
 def test_coarse_rounding_counts_as_error():
     curve = jd.regression(np.round(X + 0.3 * U), Y, jd.noise.Normal(sd=0.3))
     assert distance(curve, np.sin(2 * AT)) < 0.15
+
+
+@pytest.mark.slow
+def test_covariates_and_known_errors_in_y():
+    rng = np.random.default_rng(6)
+    z, sd = 0.7 * X + rng.normal(size=1000), rng.choice([0.1, 3], 1000)
+    y = Y + 2 * z + sd * rng.normal(size=1000)
+    curve = jd.regression(W, y, NOISE, covariates={"z": z + 100}, y_noise=jd.noise.Normal(sd))
+    assert curve.linear.coefficients[0] == pytest.approx(2, abs=0.08)
+    assert np.std(curve.predict(AT, covariates={"z": 100}) - np.sin(2 * AT)) < 0.17
+    assert gap(curve.predict(AT), curve.predict(AT, covariates={"z": 100 + z.mean()})) < 1e-4
+    assert curve.density.var() == pytest.approx(jd.density(W, NOISE).var(), rel=1e-4)
+    with pytest.raises(TypeError, match="no limits in y"):
+        jd.regression(W, y, NOISE, y_noise=jd.noise.Censored(NOISE, lower=0))

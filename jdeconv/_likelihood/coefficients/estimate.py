@@ -110,7 +110,9 @@ def _tabulated(ready: Prepared, terms: Any, weighted: bool) -> Coefficients:
     sound = (found.converged > 0) & jnp.isfinite(covariance.sum() + fit.estimate.covariance.sum())
     # Exact rows need no model of X, and may have ties that defeat it.
     spared = ~sound & (joint.blur < 1e-10)
-    naive = naive._replace(estimate=naive.estimate._replace(penalised=jnp.zeros_like(fit.estimate.penalised)))
+    naive = naive._replace(
+        estimate=naive.estimate._replace(penalised=jnp.zeros_like(fit.estimate.penalised))
+    )
     fit = jax.tree.map(lambda a, b: jnp.where(spared, a, b), naive, fit)
     if isinstance(family, Hazards):
         fit, naive = (_with_partial(one, naive.estimate, family, table) for one in (fit, naive))
@@ -123,7 +125,9 @@ def _tabulated(ready: Prepared, terms: Any, weighted: bool) -> Coefficients:
 
     check, of_x = (ready.check.require(x, Status.NOT_CONVERGED) for x in (sound | spared, sound))
     density = population(joint, found.theta, covariance, of_x)
-    return table_of(fit, check, ready.predictor.weakness).replace(density=density, naive=table_of(naive, ready.check))
+    return table_of(fit, check, ready.predictor.weakness).replace(
+        density=density, naive=table_of(naive, ready.check)
+    )
 
 
 def _with_estimated_error(ready: Prepared) -> tuple[Fit, Joint, Solution]:

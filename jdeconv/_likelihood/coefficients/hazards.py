@@ -44,7 +44,9 @@ class Partial(Pytree):
         """Each event's weight, the sum at risk, and the share of its ties that is out of the sum."""
         predictor = matmul(self.design, beta) + self.offset
         risks = self.weights * jnp.exp(predictor)
-        ahead, dying = (jnp.pad(jax.lax.cumsum(x, reverse=True), (0, 1)) for x in (risks, risks * self.events))
+        ahead, dying = (
+            jnp.pad(jax.lax.cumsum(x, reverse=True), (0, 1)) for x in (risks, risks * self.events)
+        )
         before = jnp.pad(jnp.cumsum(self.events), (1, 0))
         ties = jnp.maximum(before[self.after] - before[self.first], 1).astype(beta.dtype)
         gone = self.events * (before[:-1] - before[self.first]) / ties

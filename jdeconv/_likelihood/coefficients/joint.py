@@ -75,7 +75,9 @@ class Joint(Pytree):
         # Left free beside φ, these two would lie along a curved valley, in which Newton crawls.
         hold = 10 * jnp.sqrt(self.size) if self.terms else 0.1
         first = np.arange(len(kappa)) == 0
-        roots = jnp.append(first * hold, jnp.where(first, hold, 1 / _UNEVENNESS)).astype(theta.dtype)
+        roots = jnp.append(first * hold, jnp.where(first, hold, 1 / _UNEVENNESS)).astype(
+            theta.dtype
+        )
         moves = jnp.append(gamma - first * self.anchor[0], kappa - first * self.anchor[1])
         value, root = value + jnp.sum((roots * moves) ** 2) / 2, jnp.diag(roots)
         blur = self.blur * jnp.exp(-2 * self.anchor[1])

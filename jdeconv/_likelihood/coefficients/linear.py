@@ -25,7 +25,9 @@ class Linear(Pytree):
             raise TypeError("This fit was made without covariates, so predict takes none.")
         columns, dtype = self.terms.columns(covariates), self.coefficients.dtype
         require_one_index(columns | {"x": x})
-        parts = zip(columns.values(), self.terms.offsets, self.means, self.coefficients, strict=True)
+        parts = zip(
+            columns.values(), self.terms.offsets, self.means, self.coefficients, strict=True
+        )
         total: Any = sum(
             slope * (less(points(z, dtype), jnp.asarray(offset)) - mean)
             for z, offset, mean, slope in parts

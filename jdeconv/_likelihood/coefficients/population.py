@@ -53,7 +53,9 @@ def population(joint: Joint, theta: Array, covariance: Array, check: Check) -> L
     check = check.require(jnp.abs(jnp.trapezoid(jnp.exp(logs), t) - 1) < 0.01, Status.NOT_CONVERGED)
     nodes, rates = with_slope(joint.source.replace(units=units).standard, t)
     support = jnp.asarray(link.support, dtype)
-    limits = [units.place(end) if math.isfinite(end) else math.copysign(1e15, end) for end in link.support]
+    limits = [
+        units.place(end) if math.isfinite(end) else math.copysign(1e15, end) for end in link.support
+    ]
     pieces = Pieces.through(nodes, logs - jnp.log(rates), *jnp.array(limits, dtype))
     root = joint.penalty(theta)[1]
     held = jnp.sum(matmul(root, covariance) * root)

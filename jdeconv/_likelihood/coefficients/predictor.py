@@ -5,12 +5,10 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jdeconv._base.linalg import newton_step
-from jdeconv._base.numerics import cell_of, matmul
-from jdeconv._base.pytree import Pytree
+from jdeconv._base.numerics import matmul
 from jdeconv._base.roots import with_slope
 from jdeconv._base.status import Check, Result, Status
 from jdeconv._likelihood.coefficients import shape
@@ -74,10 +72,19 @@ class Predictor(Result):
         table = table.replace(places=places)
         kappa = jnp.zeros_like(gamma).at[0].set(jnp.log(sd / unit))
         start, anchor = jnp.append(gamma.at[0].set(0) / unit, kappa), jnp.append(zero, kappa[0])
-        joint = Joint(table, None, source, anchor, jax.lax.stop_gradient(_blur(table, kappa[0])), selected=any(law.hides))
-        # A centre and a width say little about a small count, so its first window is wide.
-        doubt = 0 if law.additive else jnp.log1p(table.mean(jnp.minimum(width, 3 / unit) ** 2) * (unit / sd) ** 2 / 2) / 2
-        joint = _windowed(joint, start := start.at[len(gamma)].add(doubt))
+        joint = Joint(
+            table,
+            None,
+            source,
+            anchor,
+            jax.lax.stop_gradient(_blur(table, kappa[0])),
+            selected=any(law.hides),
+        )
+        if not law.additive:
+            # A centre and a width say little about a small count, so its first window is wide.
+            doubt = table.mean(jnp.minimum(width * unit, 3) ** 2) / (2 * sd**2)
+            start = start.at[len(gamma)].add(jax.lax.stop_gradient(jnp.log1p(doubt) / 2))
+        joint = _windowed(joint, start)
         joint, start, weakness, check = _anchored(joint, start, check)
         places = joint.table.places
         calibrated = jax.lax.stop_gradient(source.standard(places.origin + places.shift))

@@ -168,7 +168,9 @@ class Coefficients(Curve):
         if ratio := self.family.ratio:
             names = {ratio: "coef", "lower": ends[0], "upper": ends[1], "naive ratio": "naive"}
             with np.errstate(over="ignore"):
-                columns |= {new: np.exp(columns[old]) for new, old in names.items() if old in columns}
+                columns |= {
+                    new: np.exp(columns[old]) for new, old in names.items() if old in columns
+                }
         return columns
 
     def _summary(self) -> list[str]:

@@ -83,7 +83,9 @@ def solved(problem: Any, start: Array) -> Solution:
 
     far, unit = jnp.asarray(jnp.inf, dtype), jnp.eye(len(start), dtype=dtype)
     unknown = Quadratic(far, 0 * start, unit, unit)
-    first = _Search(start, unknown, 0 * start, 0 * start, jnp.asarray(0.08, dtype), far, jnp.int32(0))
+    first = _Search(
+        start, unknown, 0 * start, 0 * start, jnp.asarray(0.08, dtype), far, jnp.int32(0)
+    )
     last = jax.lax.while_loop(running, step, first)
     theta = last.theta + jnp.where(converged := last.left < 0.02, last.newton, 0)
     return Solution(theta, last.at.hessian, converged.astype(dtype))

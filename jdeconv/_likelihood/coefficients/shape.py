@@ -23,12 +23,12 @@ TERMS = 14
 NORMAL_SD = 1.25
 _REACH, _POINTS = 2.0, 192
 # The penalty is that of φ_j ~ N(normal_j, τ² / j²) with an inverse gamma τ², integrated out.
-import os
-_FREEDOM, _NEAR = float(os.environ.get("FR", 5.0)), float(os.environ.get("NE", 4.0))
-_POWER, _VAGUE = float(os.environ.get("PW", 2.0)), 2.0
-# A pull that grows with the rows. Without it, an edge or a tie would draw f on without end.
-_STIFFNESS = float(os.environ.get("ST", 5e-5))
-_FINE = float(os.environ.get("FI", 0.3))
+_FREEDOM, _NEAR = 5.0, 4.0
+# The prior sd of the shift and the stretch of f, in units of τ.
+_VAGUE = 2.0
+# Pulls that grow with the rows. Without the first, an edge or a tie would draw f on without end.
+# The second makes a spike that falls between the points cost more than it could gain.
+_STIFFNESS, _FINE = 5e-5, 0.3
 
 
 class Curvature(NamedTuple):
@@ -100,7 +100,7 @@ def prior(dtype: Any) -> tuple[np.ndarray, np.ndarray]:
     design = np.vstack([np.c_[e**0, terms] * weights, np.diag(orders**2 / 300)])
     wanted = np.c_[2.5 * np.log1p((e / _REACH) ** 2) - e**2 / 2, e, e**2 / 2] * weights
     series = np.linalg.lstsq(design, np.pad(wanted, ((0, TERMS + 1), (0, 0))))[0][1:]
-    covariance = np.diag(orders[1:] ** -_POWER) + _VAGUE**2 * series[:, 1:] @ series[:, 1:].T
+    covariance = np.diag(orders[1:] ** -2.0) + _VAGUE**2 * series[:, 1:] @ series[:, 1:].T
     return series[:, 0].astype(dtype), np.linalg.inv(np.linalg.cholesky(covariance)).astype(dtype)
 
 

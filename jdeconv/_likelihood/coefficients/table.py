@@ -17,8 +17,7 @@ from jdeconv._rows.rows import Chunk, Rows
 T = TypeVar("T")
 
 # So many rows, times their points for X and the terms of f, stay in cache.
-import os
-_CHUNK = int(os.environ.get("CH", 256))
+_CHUNK = 256
 
 
 class Table(Pytree):
