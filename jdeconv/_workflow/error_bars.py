@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jdeconv._likelihood.coefficients.result import Coefficients
@@ -13,10 +14,11 @@ _MOST_BARS = 150
 def draw_coefficients(ax: Any, fit: Coefficients, x: Any, rows: Any) -> None:
     """The corrected curve and the naive one, with covariates at their means, over the rows."""
     if x is None:
-        ends = fit.units.value(np.array([-3, 3])) if rows is None else rows.w
+        ends = fit.units.value(jnp.array([-3, 3])) if rows is None else rows.w
         if rows is None and fit.density:
             ends = fit.density.quantile([0.001, 0.999])
-        x = np.linspace(*np.quantile(ends, [0.002, 0.998]), 300)
+        low, high = np.quantile(ends, [0.002, 0.998])
+        x = np.linspace(low, high, 300)
     hazards = fit.family.name == "cox"
     if rows is not None and rows.y is not None and not hazards:
         _bars(ax, rows)

@@ -135,7 +135,7 @@ def test_ties_and_outliers_among_precise_rows():
         design = np.c_[DESIGN[:, :1], w, DESIGN[:, 2:]]
         np.testing.assert_allclose(glm(w, sd=0.0).params, np.linalg.lstsq(design, Y)[0], rtol=2e-3)
     far = logistic(np.r_[1e6, W[1:]], np.r_[True, SICK[1:]])
-    assert far.params[1] == pytest.approx(logistic().params[1], rel=0.05)
+    assert far.params[1] == pytest.approx(float(logistic().params[1]), rel=0.05)
 
 
 def test_the_table_the_predictions_and_the_plot():
@@ -153,7 +153,7 @@ def test_the_table_the_predictions_and_the_plot():
     axes = matplotlib.figure.Figure().subplots()
     jd.plot(glm(), w=W, y=Y, noise=Normal(0.7), y_noise=Censored(Normal(0.2), lower=0), ax=axes)
     line = next(line for line in axes.lines if line.get_label() == "corrected")
-    assert np.polyfit(*line.get_data(), 1)[0] == pytest.approx(glm().params[1], rel=1e-4)
+    assert np.polyfit(*line.get_data(), 1)[0] == pytest.approx(float(glm().params[1]), rel=1e-4)
     assert np.ptp(axes.containers[0][2][0].get_segments()[0][:, 0]) == pytest.approx(1.4)
 
 
@@ -204,7 +204,7 @@ def test_counts_with_an_offset_weights_clusters_and_one_sd_a_row():
     options |= {"weights": np.r_[1e3 * weights, 0], "clusters": np.r_[clusters, 99]}
     table = {name: np.r_[column, column[:1]] for name, column in TABLE.items()}
     exact = glm(np.r_[W, np.nan], np.r_[y, -1], np.zeros(N + 1), table, **options)
-    np.testing.assert_allclose(exact.params, beta + [3, 0, 0, 0], rtol=1e-3, atol=1e-5)
+    np.testing.assert_allclose(exact.params, beta + np.array([3, 0, 0, 0]), rtol=1e-3, atol=1e-5)
     np.testing.assert_allclose(exact.bse, bse, rtol=1e-3)
 
 
@@ -232,7 +232,8 @@ def test_cox_with_ties(tmp_path):
         jd.cox(W, time, 0 * event, Normal(0.7), covariates=TABLE)
     if shutil.which("Rscript"):
         pd.DataFrame(TABLE | {"w": W, "t": time, "d": 1 * event}).to_csv(file := tmp_path / "rows")
-        code = f"cat(sqrt(diag(survival::coxph(survival::Surv(t, d) ~ w + age + site, read.csv('{file}'))$var)))"
+        call = f"coxph(Surv(t, d) ~ w + age + site, read.csv('{file}'))"
+        code = f"library(survival); cat(sqrt(diag({call}$var)))"
         if printed := subprocess.run(["Rscript", "-e", code], capture_output=True).stdout:
             np.testing.assert_allclose(exact.bse, np.array(printed.split(), float), rtol=1e-3)
 
@@ -252,11 +253,11 @@ def test_replicates_widen_the_interval_by_what_their_sd_costs():
 @pytest.mark.slow
 def test_upper_limits_in_y_and_a_selected_sample():
     sd = np.linspace(0.1, 1, N)
-    y, kept = Y + sd * np.random.default_rng(5).normal(size=N), W > -1.3
-    noise, y_noise = Truncated(Normal(0.7), lower=-1.3), Censored(Normal(sd), lower=0.0)
-    fit = jd.glm(W, np.maximum(y, 0), noise, covariates=Z, y_noise=y_noise, weights=kept)
+    w, y = X + 0.3 * U, Y + sd * np.random.default_rng(5).normal(size=N)
+    noise, y_noise = Truncated(Normal(0.3), lower=-1.0), Censored(Normal(sd), lower=0.0)
+    fit = jd.glm(w, np.maximum(y, 0), noise, covariates=Z, y_noise=y_noise, weights=w > -1)
     assert_near(fit, [1, 2, -1])
-    assert fit.scale == pytest.approx(0.25, abs=0.2)
+    assert fit.scale == pytest.approx(0.25, abs=0.15)
 
 
 @pytest.mark.slow

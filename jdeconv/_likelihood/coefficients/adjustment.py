@@ -2,7 +2,7 @@
 
     E(y | w, z) = Σ_j b_j E(B_j(X) | w, z) + δ'z
 
-The series B_j stands in for the curve. It is rougher than the curve should be, so δ has little bias.
+The series B_j stands in for the curve. It is left rough, so that δ has little bias.
 """
 
 import jax.numpy as jnp

@@ -35,8 +35,8 @@ def replicated(matrix: Any, weights: Any) -> tuple[Any, Noise, dict[str, Any]]:
 
 def with_errors(y: Any, y_noise: Any) -> tuple[Any, dict[str, Any]]:
     """y less its bias and held at any limit, and the columns of its sd and of its side."""
-    law = y_noise.noise if isinstance(y_noise, Censored) else y_noise
-    if not isinstance(law, Noise if law is y_noise else Normal):
+    limited = isinstance(y_noise, Censored)
+    if not (isinstance(y_noise.noise, Normal) if limited else isinstance(y_noise, Noise)):
         raise TypeError(
             "y_noise must be an additive law such as jd.noise.Normal(sd=sds), or Censored around a "
             f"Normal or Exact one, but got {y_noise!r}."
@@ -44,7 +44,7 @@ def with_errors(y: Any, y_noise: Any) -> tuple[Any, dict[str, Any]]:
     require_one_index({"y": y} | y_noise.columns())
     index, unit = index_of(y), unit_of(y)
     given, y_noise, _ = aligned(labelled(column(y, "y", unit=unit), None, unit), y_noise)
-    law = y_noise.noise if isinstance(y_noise, Censored) else y_noise
+    law = y_noise.noise if limited else y_noise
     xp: Any = jnp if is_traced(given, y_noise) else np
     y = xp.asarray(given["w"]) - xp.asarray(law.mean)
     side = xp.zeros(len(y))

@@ -187,7 +187,7 @@ class Normal(Family):
         return Hint(precision * slope * (outcome["y"] - level), precision * slope**2)
 
     def penalty(self, theta: Array, blur: Array) -> Array:
-        """It keeps a scatter that errors hide half a standard error above 0, and is 0 if none do."""
+        """A scatter that errors hide stays half a standard error above 0. Others are free."""
         hidden = theta[0] ** 2 * blur + self.known + (100 * jnp.finfo(theta.dtype).eps) ** 2
         return jnp.log1p(hidden * jnp.exp(-theta[-1])) / 4
 

@@ -49,14 +49,15 @@ def glm(
         clusters: A label for each row. Rows with the same one may be dependent.
 
     >>> import numpy as np, jdeconv as jd
-    >>> x, u, e = np.random.default_rng(0).normal(size=(3, 1000))
-    >>> fit = jd.glm(x + 0.7 * u, 2 * x + 0.3 * e, jd.noise.Normal(sd=0.7))
+    >>> x, u, e = np.random.default_rng(0).normal(size=(3, 16_000))
+    >>> fit = jd.glm(x + 0.7 * u, x + 0.3 * e, jd.noise.Normal(sd=0.7))
     >>> print(f"{fit.params[1]:.1f} {fit.naive.params[1]:.1f}")
-    2.0 1.3
+    1.0 0.7
     """
     if not isinstance(family, str) or family not in FAMILIES:
         raise ValueError(f"family must be one of {list(FAMILIES)}, but got {family!r}.")
-    y, law, others = given_y(y), FAMILIES[family](), {}
+    y, law = given_y(y), FAMILIES[family]()
+    others: dict[str, Any] = {}
     if y_noise is not None:
         if family != "normal":
             raise TypeError(f"y_noise is for the normal family, but family is {family!r}.")

@@ -3,8 +3,8 @@
     hazard(t | x, z) = m(t) h(t) exp(η)
 
 h is the baseline of the naive Cox fit, with its jumps, and m is a smooth multiplier that is fitted
-with the coefficients. Given m, a row is a Poisson count. With no error m is 1, and the fit is Cox's,
-with Efron's rule for ties.
+with the coefficients. Given m, a row is a Poisson count. With no error m is 1, and the fit is
+Cox's, with Efron's rule for ties.
 """
 
 from typing import Any, ClassVar, Self
@@ -29,7 +29,6 @@ class Partial(Pytree):
     """Cox's partial likelihood, for rows in order of time."""
 
     design: Array
-    offset: Array
     weights: Array
     events: Array
     #: The first row that has each row's time, and the one after the last.
@@ -41,9 +40,8 @@ class Partial(Pytree):
         return self.weights.sum()
 
     def jumps(self, beta: Array) -> tuple[Array, Array, Array]:
-        """Each event's weight, the sum at risk, and the share of its ties that is out of the sum."""
-        predictor = matmul(self.design, beta) + self.offset
-        risks = self.weights * jnp.exp(predictor)
+        """Each event's weight, the sum at risk, and the share of its ties that has left it."""
+        risks = self.weights * jnp.exp(matmul(self.design, beta))
         ahead, dying = (
             jnp.pad(jax.lax.cumsum(x, reverse=True), (0, 1)) for x in (risks, risks * self.events)
         )
@@ -56,7 +54,7 @@ class Partial(Pytree):
 
     def value(self, beta: Array) -> Array:
         weights, at_risk, _ = self.jumps(beta)
-        own = self.weights * self.events * (matmul(self.design, beta) + self.offset)
+        own = self.weights * self.events * matmul(self.design, beta)
         return jnp.sum(weights * jnp.log(at_risk / self.size) - own)
 
     def gradient(self, beta: Array) -> Array:
@@ -96,8 +94,7 @@ class Hazards(Poisson):
         )
         design = jnp.column_stack([table.places, table.z[:, 1:]])
         events = ((outcome["y"] == 1) & (table.weights > 0)).astype(jnp.int32)
-        columns = (x[order] for x in (design, outcome["offset"], table.weights, events))
-        problem = Partial(*columns, *_runs(times))
+        problem = Partial(design[order], table.weights[order], events[order], *_runs(times))
         found = solved(problem, jnp.zeros(design.shape[1], dtype))
         weights, at_risk, gone = problem.jumps(found.theta)
 

@@ -73,7 +73,7 @@ class Joint(Pytree):
         if not self.modelled:
             return value, jnp.zeros((0, len(theta)), theta.dtype)
         # Left free beside φ, these two would lie along a curved valley, in which Newton crawls.
-        hold = 10 * jnp.sqrt(self.size) if self.terms else 0.1
+        hold = 10 * jnp.sqrt(self.size) if self.terms else 1e-3
         first = np.arange(len(kappa)) == 0
         roots = jnp.append(first * hold, jnp.where(first, hold, 1 / _UNEVENNESS)).astype(
             theta.dtype
@@ -87,7 +87,7 @@ class Joint(Pytree):
         else:
             # This stops the sd of X short of 0, where the points could not follow it.
             known = self.size * (1 - blur) ** 2
-            value += (1 + known) / 100 * jnp.exp(2 * (self.anchor[1] - kappa[0]))
+            value += (1 + known) / 4 * jax.nn.relu(self.anchor[1] - kappa[0] - 1) ** 3
         return value, jnp.pad(root, ((0, 0), (len(own), 0)))
 
     def scores(self, theta: Array, rows: Table) -> Array:

@@ -136,7 +136,7 @@ class Observed(Pytree):
         return t if self.link.linear else self.units.place(self.link.inverse(t))
 
     def window(self, places: Places, mean: Array, sd: Array) -> tuple[Array, ...]:
-        """Each row's origin, shift, sd and phase, for a t that has about this mean and sd in each row."""
+        """Each row's origin, shift, sd and phase, if its t has about this mean and sd."""
         fixed, at, mean, sd = jax.lax.stop_gradient((self, places, mean, sd))
         at = at.replace(origin=jnp.where(at.width < _VAGUE, at.centre, mean))
         # One rule about w and one about the mean share the line, each where it is the finer.

@@ -132,7 +132,7 @@ class Coefficients(Curve):
 
     def to_frame(self, alpha: float = 0.05) -> Any:
         """The table of `summary`, for pandas."""
-        import pandas
+        import pandas  # type: ignore[import-untyped]
 
         return pandas.DataFrame(self._columns(alpha), index=self.names)
 
@@ -160,7 +160,7 @@ class Coefficients(Curve):
             raise ValueError(f"A table needs one fit that succeeded, but got {self!r}.")
         low, high = np.asarray(self.conf_int(alpha), float).T
         ends = f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
-        columns = {"coef": self.params, "std err": self.bse, "z": self.tvalues}
+        columns: dict[str, Any] = {"coef": self.params, "std err": self.bse, "z": self.tvalues}
         columns |= {"P>|z|": self.pvalues, ends[0]: low, ends[1]: high}
         if self.naive:
             columns |= {"naive": self.naive.params, "naive std err": self.naive.bse}

@@ -97,12 +97,14 @@ def standardised(rows: Chunk, x: Array, check: Check) -> tuple[Table, Frame, Che
     sizes = jax.lax.stop_gradient(jnp.abs(raw - means).max(0))
     sizes = jnp.where(sizes > 0, sizes, 1)
     scaled = (raw - means) / sizes
-    gram = table.gram(scaled)
-    least = 1e-11 if is_double(x.dtype) else 4e-6
-    # The lift lets the factorisation go on past a dependent column, so that it can be named.
-    root = whitening(gram + jnp.diag(least / 2 * jnp.diag(gram) + 1e-30))
-    unexplained = 1 / (jnp.diag(root) ** 2 * jnp.diag(gram))
-    free = (unexplained > least) & (jnp.diag(gram) > 0)
+    lift, least = (1e-8, 1e-14) if is_double(x.dtype) else (1e-4, 1e-7)
+    squares, root = table.mean(scaled**2), jnp.eye(len(means), dtype=x.dtype)
+    # The lift lets the factorisation go on past a dependent column, so that it can be named. A
+    # second round takes out the lift, and the rounding of the first.
+    for _ in range(2):
+        gram = table.gram(matmul(scaled, root.T))
+        root = matmul(whitening(gram + jnp.diag(lift * jnp.diag(gram) + 1e-15)), root)
+    free = (least * jnp.diag(root) ** 2 * squares < 1) & (squares > 0)
     count = jnp.sum(rows.weights > 0)
     check = check.require(count > len(gram), Status.TOO_FEW_ROWS, count, len(gram) + 1)
     check = check.require(free.all(), Status.COLLINEAR, jnp.argmin(free) % (len(gram) - 1))
