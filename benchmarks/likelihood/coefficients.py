@@ -77,7 +77,9 @@ def panel(_: argparse.Namespace) -> None:
     )
     print("Mean squared error over that with the true shape given:\n", np.exp(ratios.mean()))
     print(np.exp(ratios.groupby(["shape", "family"]).mean()).round(2))
-    print("Worst cell, over regression calibration:", (cells.square / cells.calibration).max())
+    print(
+        "Worst cells, over regression calibration:", (cells.square / cells.calibration).nlargest()
+    )
     print("Coverage:", table.covers.mean(), table.groupby(["shape", "family"]).covers.mean())
 
 

@@ -16,6 +16,10 @@ from jdeconv._base.status import Check, Status
 from jdeconv._likelihood.coefficients.points import Hint
 from jdeconv._likelihood.coefficients.table import Table
 
+# Less leaves a logistic slope from 500 rows with reliability 0.5 far noisier than regression
+# calibration's. More biases it enough for its interval to fall short.
+_CAUTION = 5.0
+
 
 class Family(Pytree):
     """A law of y that depends on θ through a few `indices` in each row.
@@ -101,6 +105,13 @@ class Binomial(Family):
         # The derivatives of this form cost a third of those of `log_sigmoid`.
         against = (1 - 2 * outcome["y"]) * (level + slope * x)
         return -jnp.where(against > 20, against, jnp.log1p(jnp.exp(jnp.minimum(against, 21))))
+
+    def penalty(self, theta: Array, blur: Array) -> Array:
+        """Given w, the slope is flatter by about √(1 + slope² blur / 2.9), and so has a ceiling.
+
+        Near it, chance alone would make the maximum far too steep. With no error this term is 0.
+        """
+        return _CAUTION * jnp.log1p(theta[0] ** 2 * blur / 2.9)
 
     @staticmethod
     def mean(predictor: Array) -> Array:

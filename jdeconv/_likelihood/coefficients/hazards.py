@@ -16,7 +16,7 @@ from jax import Array
 
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
-from jdeconv._base.status import Check
+from jdeconv._base.status import Check, Status
 from jdeconv._likelihood.coefficients.families import Poisson
 from jdeconv._likelihood.coefficients.search import Quadratic, Solution, solved
 from jdeconv._likelihood.coefficients.table import Table
@@ -60,7 +60,7 @@ class Partial(Pytree):
     def gradient(self, beta: Array) -> Array:
         return jax.grad(self.value)(beta)
 
-    def quadratic(self, beta: Array) -> Quadratic:
+    def quadratic(self, beta: Array, searching: bool = False) -> Quadratic:
         hessian = jax.hessian(self.value)(beta)
         metric = hessian + 1e-3 * jnp.eye(len(beta), dtype=beta.dtype)
         return Quadratic(*jax.value_and_grad(self.value)(beta), hessian, metric)
@@ -96,6 +96,7 @@ class Hazards(Poisson):
         events = ((outcome["y"] == 1) & (table.weights > 0)).astype(jnp.int32)
         problem = Partial(design[order], table.weights[order], events[order], *_runs(times))
         found = solved(problem, jnp.zeros(design.shape[1], dtype))
+        check = check.require(found.converged > 0, Status.SEPARATED)
         weights, at_risk, gone = problem.jumps(found.theta)
 
         def so_far(values: Array) -> tuple[Array, Array]:

@@ -56,11 +56,11 @@ class Joint(Pytree):
         total = self.table.fold(lambda rows: matmul(rows.weights, self.scores(theta, rows)))
         return jax.grad(lambda theta: self.penalty(theta)[0])(theta) - total
 
-    def quadratic(self, theta: Array) -> Quadratic:
+    def quadratic(self, theta: Array, searching: bool = False) -> Quadratic:
         def prior(theta: Array) -> Array:
             return self.penalty(theta)[0] + self.size * self._constant(theta)
 
-        log, score, hessian, squares = self.table.fold(lambda rows: self._sums(theta, rows))
+        log, score, hessian, squares = self.table.fold(partial(self._sums, theta), searching)
         (penalty, root), slope = jax.value_and_grad(self.penalty, has_aux=True)(theta)
         metric = squares + matmul(root.T, root) + jnp.diag(1e-5 * jnp.diag(squares) + 1e-9)
         return Quadratic(penalty - log, slope - score, jax.hessian(prior)(theta) - hessian, metric)

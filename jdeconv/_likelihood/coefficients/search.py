@@ -54,7 +54,7 @@ def solved(problem: Any, start: Array) -> Solution:
     tolerance = (1e-13 if is_double(dtype) else 1e-5) + 100 * eps**2 * size
 
     def step(state: _Search) -> _Search:
-        old, new = state.at, problem.quadratic(state.theta + state.move)
+        old, new = state.at, problem.quadratic(state.theta + state.move, searching=True)
         # Near the minimum a gain is lost in rounding and quadrature, but shows in the slopes.
         slack = 30 * eps * (jnp.abs(new.value) + size) + 0.01 * jnp.sqrt(size)
         fell = matmul(state.move, old.gradient + new.gradient) <= 0

@@ -49,8 +49,13 @@ class Table(Pytree):
         )
         return total / self.size
 
-    def fold(self, visit: Callable[[Self], T]) -> T:
-        """Add up the results for chunks of rows, passing over those that are all padding."""
+    def fold(self, visit: Callable[[Self], T], skipping: bool = False) -> T:
+        """Add up the results for chunks of rows.
+
+        `skipping` the chunks that are all padding is faster, but under `vmap` has no gradient.
+        """
+        if not skipping:
+            return fold_chunks(lambda chunk, _: visit(chunk), self, _CHUNK)
         visit = jax.jit(visit)
 
         def unless_empty(chunk: Self, _: Any) -> T:
