@@ -2,8 +2,7 @@
 
     python -m benchmarks.likelihood.coefficients [panel] [shapes] [noise] [cox] [framingham]
 
-`panel` and `framingham` read the folder in JDECONV_REFERENCE_DIR. The constants of the fit were
-chosen on `shapes` and `noise` with other seeds, and never on the panel.
+`panel` and `framingham` read the folder in JDECONV_REFERENCE_DIR.
 """
 
 import argparse

@@ -38,5 +38,5 @@ def _bars(ax: Any, rows: Any) -> None:
         heights = np.where(side == 0, errors["sd"][some], np.ptp(rows.y) / 30)
         limits = {"uplims": side < 0, "lolims": side > 0}
     ax.errorbar(
-        w[some], rows.y[some], heights, width[some], "none", ecolor="0.8", zorder=1, **limits
+        w[some], rows.y[some], heights, width[some], "none", color="0.8", zorder=1, **limits
     )

@@ -16,7 +16,6 @@ from jdeconv._likelihood.coefficients.calibration import LeastSquares
 from jdeconv._likelihood.coefficients.families import Normal
 from jdeconv._likelihood.coefficients.linear import Linear
 from jdeconv._likelihood.coefficients.predictor import Predictor
-from jdeconv._likelihood.coefficients.search import solved
 from jdeconv._likelihood.coefficients.shape import polynomials
 from jdeconv._likelihood.coefficients.table import Table
 from jdeconv._rows.rows import Rows, column_y
@@ -35,7 +34,7 @@ class Adjustment(Result):
 @compiled()
 def adjusted(rows: Rows) -> Adjustment:
     predictor, length = Predictor.of(rows), len(rows.w)
-    joint, found = predictor.joint, solved(predictor.joint, predictor.start)
+    joint, found = predictor.joint, predictor.joint.maximum(predictor.start)
     family, table, check = Normal().prepared(joint.table, rows.y_offset, predictor.check)
 
     def means(chunk: Table) -> Array:

@@ -85,10 +85,10 @@ def corrected(ready: Prepared, stretch: Any = 0.0) -> tuple[Fit, Joint, Solution
         source=joint.source.replace(stretch=joint.source.stretch + stretch),
     )
     if ready.start is None:
-        found = solved(joint, start)
+        found = joint.maximum(start)
         return Fit(*calibrated(joint, found)), joint, found
     joint = joint.replace(family=ready.family)
-    found = solved(joint, jnp.append(ready.start, start))
+    found = joint.maximum(jnp.append(ready.start, start))
     return _by_likelihood(joint, found), joint, found
 
 

@@ -14,11 +14,12 @@ from jdeconv._base.pytree import Pytree, static
 from jdeconv._likelihood.coefficients import shape
 from jdeconv._likelihood.coefficients.integral import Factor, Integral
 from jdeconv._likelihood.coefficients.points import Hint
-from jdeconv._likelihood.coefficients.search import Quadratic
+from jdeconv._likelihood.coefficients.search import Quadratic, Solution, solved
 from jdeconv._likelihood.coefficients.table import Table
 
 # The prior sd of the change in the log sd of X, for one sd of a covariate.
 _UNEVENNESS = 0.1
+_SAMPLE = 2**15
 
 
 class Joint(Pytree):
@@ -51,6 +52,15 @@ class Joint(Pytree):
     @property
     def modelled(self) -> bool:
         return self.anchor is not None
+
+    def maximum(self, start: Array) -> Solution:
+        """The fit. Among many rows, a sample of them takes the first steps."""
+        if (rows := len(self.table.z)) >= 4 * _SAMPLE:
+            fixed, picks = jax.lax.stop_gradient(self), np.arange(_SAMPLE) * rows // _SAMPLE
+            sample = fixed.replace(table=jax.tree.map(lambda column: column[picks], fixed.table))
+            first = solved(sample, jax.lax.stop_gradient(start))
+            start = jnp.where(first.converged > 0, first.theta, start)
+        return solved(self, start)
 
     def gradient(self, theta: Array) -> Array:
         total = self.table.fold(lambda rows: matmul(rows.weights, self.scores(theta, rows)))

@@ -51,7 +51,8 @@ def solved(problem: Any, start: Array) -> Solution:
     """The minimum of a problem that has a `size` in rows, a `quadratic(θ)` and a `gradient(θ)`."""
     dtype, size = start.dtype, problem.size
     eps = jnp.finfo(dtype).eps
-    tolerance = (1e-13 if is_double(dtype) else 1e-5) + 100 * eps**2 * size
+    # One more step is then taken on trust, which squares the error that is left.
+    tolerance = (1e-13 if is_double(dtype) else 1e-5) + eps * size / 2
 
     def step(state: _Search) -> _Search:
         old, new = state.at, problem.quadratic(state.theta + state.move, searching=True)
@@ -78,7 +79,7 @@ def solved(problem: Any, start: Array) -> Solution:
 
     def running(state: _Search) -> Array:
         # Rounding, or a jump in the error's density, can keep the tolerance out of reach.
-        eased = jnp.minimum(tolerance * 2.0 ** jnp.maximum(state.steps - 12, 0), 1e-3)
+        eased = jnp.minimum(tolerance * 2.0 ** jnp.maximum(state.steps - 12, 0), tolerance + 1e-3)
         return (state.left > eased) & (state.steps < _MOST_STEPS) & (state.damping < 1e8)
 
     far, unit = jnp.asarray(jnp.inf, dtype), jnp.eye(len(start), dtype=dtype)
@@ -87,7 +88,7 @@ def solved(problem: Any, start: Array) -> Solution:
         start, unknown, 0 * start, 0 * start, jnp.asarray(0.08, dtype), far, jnp.int32(0)
     )
     last = jax.lax.while_loop(running, step, first)
-    theta = last.theta + jnp.where(converged := last.left < 0.02, last.newton, 0)
+    theta = last.theta + jnp.where(converged := last.left < tolerance + 0.02, last.newton, 0)
     return Solution(theta, last.at.hessian, converged.astype(dtype))
 
 
