@@ -11,6 +11,7 @@ from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Density
 from jdeconv._fourier.linear_density import LinearDensity
 from jdeconv._fourier.weighted.multivariate import WeightedMixture
+from jdeconv._likelihood.coefficients.result import Coefficients
 from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.posterior import Posterior
 from jdeconv._optim.tune import Tuned
@@ -27,6 +28,10 @@ RESULTS = {
     "A posterior": (Posterior, "mean var cdf quantile interval log_likelihood"),
     "A joint density": (WeightedMixture, "pdf logpdf sample mean var cov marginal"),
     "A curve": (Curve, "predict slope"),
+    "A table of coefficients": (
+        Coefficients,
+        "names params bse tvalues pvalues scale cov_params conf_int predict summary to_frame",
+    ),
     "An interval": (Interval, ""),
     "The outcome of a search": (Tuned, ""),
     "A summary": (RunningSummary, "rows outside"),

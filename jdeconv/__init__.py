@@ -2,6 +2,7 @@
 
 from jdeconv import berkson, criteria, kernels, noise
 from jdeconv._base.status import Status
+from jdeconv._likelihood.coefficients.glm import cox, glm
 from jdeconv._likelihood.density import density
 from jdeconv._likelihood.regression import regression
 from jdeconv._optim.tune import tune
@@ -25,9 +26,11 @@ __all__ = [
     "back_transform",
     "berkson",
     "by_group",
+    "cox",
     "criteria",
     "density",
     "frozen",
+    "glm",
     "interval",
     "kde",
     "kernel_regression",

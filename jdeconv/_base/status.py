@@ -44,6 +44,13 @@ class Status(enum.IntEnum):
     ALTERED = 24
     NEEDS_X64 = 25
     COVARIATES_NOT_FINITE = 26
+    BAD_RESPONSE = 27
+    NO_EVENTS = 28
+    COLLINEAR = 29
+    SEPARATED = 30
+    NOT_IDENTIFIED = 31
+    BAD_COLUMN = 32
+    ONE_CLUSTER = 33
 
 
 _DROP = "Drop those rows, or give them weight 0."
@@ -54,6 +61,20 @@ _MESSAGES = {
     Status.Y_NOT_FINITE: "y has {0:.0f} missing or non-finite values (NaN or infinity). " + _DROP,
     Status.COVARIATES_NOT_FINITE: "covariates has missing or non-finite values in {0:.0f} rows. "
     + _DROP,
+    Status.BAD_RESPONSE: "The response has {0:.0f} values outside its family. A binomial y and an "
+    "event are 0 or 1, and a Poisson y is a count. Recode them, or choose another family.",
+    Status.NO_EVENTS: "The response is constant: there are no events, or nothing but events, or "
+    "every y is equal or censored. Give rows whose outcomes differ.",
+    Status.COLLINEAR: "The predictors are collinear: column {0:.0f} of the covariates (0 stands "
+    "for w) is constant, or a combination of the others. Drop it, or merge its categories.",
+    Status.SEPARATED: "Separation: some combination of w and the covariates predicts the outcome "
+    "perfectly, so a coefficient is infinite. Drop that covariate, or merge rare categories.",
+    Status.NOT_IDENTIFIED: "The error is so large that the slope is not identified: given the "
+    "covariates, X has about {0:.1%} of the variance of w. Check that sd is a standard "
+    "deviation, or give more rows or replicates.",
+    Status.ONE_CLUSTER: "All rows are in one cluster. Standard errors need two, and many are best.",
+    Status.BAD_COLUMN: "offset, time, clusters or y_noise has a missing, infinite or invalid "
+    "value in {0:.0f} rows. " + _DROP,
     Status.BAD_WEIGHTS: "weights has {0:.0f} negative, NaN or infinite values. "
     "Use finite weights of 0 or more.",
     Status.BAD_NOISE: "The noise has a negative or NaN sd, or another invalid parameter, in "

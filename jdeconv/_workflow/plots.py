@@ -17,9 +17,12 @@ from jdeconv._laws.families import Exact
 from jdeconv._laws.kernels import Gaussian
 from jdeconv._laws.noise import Noise
 from jdeconv._laws.observation import Observation
+from jdeconv._likelihood.coefficients.columns import with_errors
+from jdeconv._likelihood.coefficients.result import Coefficients
 from jdeconv._optim.criterion import Criterion
 from jdeconv._optim.tune import Tuned, tune
 from jdeconv._rows.rows import Chunk, aligned
+from jdeconv._workflow.error_bars import draw_coefficients
 from jdeconv._workflow.frozen import thawed
 from jdeconv._workflow.intervals import Interval
 from jdeconv._workflow.scales import BackTransformed
@@ -33,6 +36,7 @@ def plot(
     w: Any = None,
     y: Any = None,
     noise: Observation | None = None,
+    y_noise: Observation | None = None,
     weights: Any = None,
     x: Any = None,
     ax: Any = None,
@@ -47,6 +51,7 @@ def plot(
         noise: With `w`, adds a check of the error model: the density blurred by this error, which
             should follow the histogram. There is none for a censored, truncated or back-transformed
             fit. If the law is not additive, as for counts, `w` is not drawn at all.
+        y_noise: The errors of `y`. A fit from `glm` shows them, and those of `w`, as bars.
         weights: The sampling weights of `w`.
         x: The points at which to draw a density or a curve. By default they span the fit. A band
             needs those at which its statistic was evaluated.
@@ -62,10 +67,13 @@ def plot(
     unit = unit_of(x) if isinstance(fit, Interval) else fit.check.unit
     x, rows = None if x is None else np.asarray(numbers(x, "x", unit)), None
     if isinstance(fit, Density | Curve) and w is not None:
-        rows = _drawable(w, y, noise, weights, unit)
+        y, errors = (y, None) if y_noise is None else with_errors(y, y_noise)
+        rows = _drawable(w, y, noise, weights, unit, errors)
     ax = pyplot.gca() if ax is None else ax
     if isinstance(fit, Density):
         _density(ax, fit, x, rows, isinstance(noise, Noise) and type(fit) is not BackTransformed)
+    elif isinstance(fit, Coefficients):
+        draw_coefficients(ax, fit, x, rows)
     elif isinstance(fit, Curve):
         _curve(ax, fit, x, rows)
     elif isinstance(fit, Interval):
@@ -84,11 +92,12 @@ def _span(values: Any) -> np.ndarray:
     return np.linspace(low - 0.08 * (high - low), high + 0.08 * (high - low), _POINTS)
 
 
-def _drawable(w: Any, y: Any, noise: Any, weights: Any, unit: str | None) -> Any:
+def _drawable(w: Any, y: Any, noise: Any, weights: Any, unit: str | None, errors: Any) -> Any:
     """The rows that count, if they are on the scale of X."""
     given, noise, found = aligned(w, Exact() if noise is None else noise, y=y, weights=weights)
     require_unit(found, "w", unit or found)
     rows = Chunk(given["w"], noise, given.get("weights", np.ones(len(w))), given.get("y"))
+    rows = rows.replace(others=errors)
     kept = np.asarray(rows.present & np.isfinite(rows.w))
     if not kept.any() or not np.all(rows.weights >= 0):
         raise ValueError("plot needs weights of 0 or more, and a finite w with a weight above 0.")
