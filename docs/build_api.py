@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-
 import jdeconv as jd
 from jdeconv._base.status import Result
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Density
 from jdeconv._fourier.linear_density import LinearDensity
 from jdeconv._fourier.weighted.multivariate import WeightedMixture
+from jdeconv._likelihood.coefficients.result import Coefficients
 from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.joint.fit import JointDensity
 from jdeconv._likelihood.joint.posterior import JointPosterior
@@ -39,6 +39,10 @@ RESULTS = {
     ),
     "A joint posterior": (JointPosterior, "mean cov var std sample mixtures log_likelihood"),
     "A curve": (Curve, "predict slope"),
+    "A table of coefficients": (
+        Coefficients,
+        "names params bse tvalues pvalues scale cov_params conf_int predict summary to_frame",
+    ),
     "An interval": (Interval, ""),
     "The outcome of a search": (Tuned, ""),
     "A summary": (RunningSummary, "rows outside"),

@@ -2,6 +2,7 @@
 
 from jdeconv import berkson, criteria, kernels, noise
 from jdeconv._base.status import Status
+from jdeconv._likelihood.coefficients.glm import cox, glm
 from jdeconv._likelihood.density import density
 from jdeconv._likelihood.long_run.estimator import long_run_mean
 from jdeconv._likelihood.regression import regression
@@ -26,9 +27,11 @@ __all__ = [
     "back_transform",
     "berkson",
     "by_group",
+    "cox",
     "criteria",
     "density",
     "frozen",
+    "glm",
     "interval",
     "kde",
     "kernel_regression",
