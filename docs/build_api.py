@@ -16,6 +16,7 @@ from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.joint.fit import JointDensity
 from jdeconv._likelihood.joint.posterior import JointPosterior
 from jdeconv._likelihood.posteriors.posterior import Posterior
+from jdeconv._likelihood.long_run.fit import LongRunMean
 from jdeconv._optim.tune import Tuned
 from jdeconv._summary.merging import RunningSummary
 from jdeconv._workflow.intervals import Interval
@@ -38,6 +39,7 @@ RESULTS = {
         "components shares means covariances conditional modes posterior log_likelihood",
     ),
     "A joint posterior": (JointPosterior, "mean cov var std sample mixtures log_likelihood"),
+    "A long-run mean": (LongRunMean, "power correlation posterior"),
     "A curve": (Curve, "predict slope"),
     "A table of coefficients": (
         Coefficients,

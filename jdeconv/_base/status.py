@@ -185,6 +185,8 @@ _SEAL = 2.0**-30
 class FailedError(ValueError):
     """A failure that lies in the values, which under a transformation would be a status."""
 
+    status = Status.OK
+
 
 class Check(Pytree):
     """The first failure of a computation: its status, and two figures for its message.
@@ -262,7 +264,9 @@ class Check(Pytree):
         """Raise the failure, where its value is known and no transformation acts on these."""
         found = None if is_traced(unless_traced) else self.read()
         if found and found[0]:
-            raise FailedError(explain(*found))
+            error = FailedError(explain(*found))
+            error.status = found[0]
+            raise error
 
 
 class Result(Pytree):

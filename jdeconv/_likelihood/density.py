@@ -148,28 +148,28 @@ def from_evidence(
     tuned, limits = tuned or constants("density", dtype), support.limits(mesh.units)
     evidence = evidence if point is None else with_known_nulls(evidence)
 
-    def model(prior: Prior, averaged: bool = False) -> tuple[Array, ...]:
+    def model(prior: Prior, reach: Array | None = None) -> tuple[Array, ...]:
         prior = prior if point is None else WithPointMass.of(prior)
         mode = laplace(prior, evidence)
-        if not averaged:
+        if reach is None:
             masses = at_mode = prior.values(mode.theta)
         else:
             # The posterior mean, from two points on each axis, blurs an edge whose place is unsure.
             axes = np.eye(len(mode.theta), dtype=dtype)
-            steps = matmul(np.vstack([0 * axes[0], axes, -axes]), mode.frame.T)
+            steps = matmul(np.vstack([0 * axes[0], axes, -axes]), reach * mode.frame.T)
             nearby = jax.vmap(prior.values)(mode.theta + steps) + 1e-20
             at_mode, masses = nearby[0], jnp.mean(nearby[1:] / nearby[1:].sum(1, keepdims=True), 0)
         # Rows that a model does not explain, such as a lone outlier, keep their mass in place.
         strays = (1 + evidence.pull(at_mode) / evidence.size) * STRAYS / evidence.size
-        score = mode.log_marginal
+        score = mode.log_marginal + tuned["freedom"] * mode.freedom
         # A pair's search may fail where the pair is hopeless.
         sound = (mode.converged > 0) & jnp.isfinite(score + masses.sum())
         return *(jnp.where(sound, x, 0) for x in (masses + strays, score, mode.freedom - 1)), sound
 
     def pair(shape: tuple[Array, Array]) -> tuple[Array, ...]:
-        return model(Pair.on(mesh, *shape), averaged=True)
+        return model(Pair.on(mesh, *shape), jnp.exp(tuned["log_reach"]))
 
-    spline = model(LogSpline.on(mesh, tuned))
+    spline = model(LogSpline.on(mesh, log_size, tuned))
     pairs = jax.lax.map(pair, (tuned["pair_means"], tuned["pair_log_sds"]))
     models = [jax.tree.map(lambda x: x[None], spline), pairs]
     log_priors = jnp.pad(tuned["log_priors"] + tuned["log_priors_slope"] * log_size, (1, 0))

@@ -22,7 +22,7 @@ class LogSpline(Prior):
     widths: Array
 
     @classmethod
-    def on(cls, mesh: Mesh, tuned: Any) -> Self:
+    def on(cls, mesh: Mesh, log_size: Array, tuned: Any) -> Self:
         widths, dtype = mesh.widths / mesh.scale, mesh.scale.dtype
         *lower, third = derivatives(mesh, 2, jnp.exp(tuned["log_longest"]))
         # The penalty cannot see a parabola. Its level, slope and curvature have vague priors.
@@ -30,7 +30,7 @@ class LogSpline(Prior):
         knots = (jnp.pad(mesh.nodes[::2], 1, mode="edge") - mesh.centre) / mesh.spread
         means = jnp.stack([order.mean((1 + knots**2) ** -2) for order in lower]) / vague[:, None]
         outward = np.linspace(-1, 1, len(third.rows), dtype=dtype) ** 2
-        weights = jnp.exp(jnp.polyval(tuned["log_weight"], outward))
+        weights = jnp.exp(jnp.polyval(tuned["log_weight"], outward) + tuned["growth"] * log_size)
         rows = jnp.concatenate([means, weights[:, None] * third.roughness()])
         # Divided differences are triangular, and taking their means leaves the determinant alone.
         corners = jnp.stack([order.rows[0, k] for k, order in enumerate(lower)]) / vague

@@ -58,15 +58,13 @@ class Terms(Pytree):
     @classmethod
     def of(cls, table: Any) -> Self:
         """The terms of a data frame, a dict of columns, a matrix or one column."""
-        found = _named_columns(table)
-        columns = found or {f"z{k + 1}": x for k, x in enumerate(_unnamed_columns(table))}
         terms = tuple(
             Term(name, categories(x, name), None)
             if is_categorical(x)
             else Term(name, None, unit_of(x))
-            for name, x in columns.items()
+            for name, x in columns_of(table).items()
         )
-        self = cls(terms, bool(found))
+        self = cls(terms, bool(_named_columns(table)))
         if len(self.labels) > MOST_COLUMNS:
             widest = max(terms, key=lambda term: len(term.labels))
             raise ValueError(
@@ -92,6 +90,12 @@ class Terms(Pytree):
             for term, x in zip(self.terms, given, strict=True)
             for label, values in zip(term.labels, term.encoded(x), strict=True)
         }
+
+
+def columns_of(table: Any, letter: str = "z") -> dict[str, Any]:
+    """A table's columns as they are, by their names or else by this letter and a number."""
+    found = _named_columns(table)
+    return found or {f"{letter}{k + 1}": x for k, x in enumerate(_unnamed_columns(table))}
 
 
 def _named_columns(table: Any, wanted: list[str] | None = None) -> dict[str, Any] | None:

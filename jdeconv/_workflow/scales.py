@@ -89,7 +89,7 @@ class TransformedPosterior(Posterior):
     def through(cls, check: Check, source: Posterior, inverse: Inverse) -> Posterior:
         check = source.check.then(check)
         table = source.table.replace(check=check)
-        found = cls(check.replace(unit=None), table, source.shape, inverse)
+        found = cls(check.replace(unit=None), source.shape, table, inverse)
         return found.replace(index=source.index)
 
     def unshrunk(self) -> Array:

@@ -29,6 +29,8 @@ def to_numpyro(fit: Density | Mixture) -> Any:
     inner = thawed(fit)
     if not isinstance(inner, Density | Mixture):
         raise TypeError(f"fit must be a density, but got {type(inner).__name__}.")
+    if getattr(getattr(inner, "source", inner), "point", None):
+        raise TypeError("A fit with a point mass has no density to sample. Fit it without one.")
     return _distribution_classes()[isinstance(inner, Mixture)](inner)
 
 

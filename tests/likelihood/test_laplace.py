@@ -74,7 +74,7 @@ def test_the_evidence_has_the_maximum_of_the_exact_likelihood(case):
 def test_a_spline_has_the_mode_and_the_marginal_likelihood_of_the_formula():
     w, noise, likelihood, _ = CASES["one sd"]
     found = studied(w, noise)
-    mesh, prior = found.mesh, jax.jit(LogSpline.on)(found.mesh, constants("density", "f"))
+    mesh, prior = found.mesh, jax.jit(LogSpline.on)(found.mesh, 0.0, constants("density", "f"))
     nodes, rows = (
         np.asarray(mesh.units.value(mesh.nodes), float),
         np.asarray(prior.penalty.rows, float),

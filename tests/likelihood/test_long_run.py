@@ -166,7 +166,7 @@ def test_posteriors_are_calibrated_and_agree(fit):
     assert stats.kstest(np.asarray(posterior.cdf(draws)), "uniform").pvalue > 0.01
     below = posterior.cdf(np.array([[19.9], [20.1]]))
     assert gap(posterior.pdf(20.0), (below[1] - below[0]) / 0.2) < 0.01
-    with pytest.raises(ValueError, match="each of the 1000 subjects"):
+    with pytest.raises(ValueError, match="each of the 1000 rows"):
         posterior.cdf([1.0, 2.0])
     with pytest.raises(ValueError, match="fit's 2 columns"):
         fit.posterior(RECALLS[:, 0])

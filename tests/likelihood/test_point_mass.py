@@ -30,7 +30,7 @@ def posterior(fit):
 
 
 def test_the_fit_is_one_distribution_with_a_jump(fit):
-    null, x = float(fit.null_share), np.linspace(-25, 25, 50_001)
+    null, x = float(fit.null_share), np.linspace(-500, 500, 1_000_001)
     pdf = np.asarray(fit.pdf(x), float) / 1000
     assert 0.47 < null < 0.65
     assert pdf.sum() == pytest.approx(1 - null, abs=1e-4)
@@ -143,7 +143,9 @@ def test_plots_show_the_point_mass_and_the_shrinkage(fit, posterior):
     np.testing.assert_allclose(dots, np.c_[W[:20], posterior.mean()[:20]], atol=1e-5)
 
 
-def test_bad_arguments_are_refused(posterior):
+def test_bad_arguments_are_refused(fit, posterior):
+    with pytest.raises(TypeError, match="point mass has no density"):
+        jd.to_numpyro(fit)
     with pytest.raises(ValueError, match="point_mass must be a finite"):
         jd.density(W, NOISE, point_mass=np.nan)
     with pytest.raises(ValueError, match="point_mass must be one number"):

@@ -115,7 +115,7 @@ def _tabulated(ready: Prepared, terms: Any, weighted: bool) -> Coefficients:
     )
     fit = jax.tree.map(lambda a, b: jnp.where(spared, a, b), naive, fit)
     if isinstance(family, Hazards):
-        fit, naive = (_with_partial(one, naive.estimate, family, table) for one in (fit, naive))
+        fit, naive = (with_partial(one, naive.estimate, family, table) for one in (fit, naive))
 
     def table_of(fit: Fit, check: Check, weakness: Any = 0.0) -> Coefficients:
         covariance = fit.estimate.reported(table, weighted, not isinstance(family, Hazards))
@@ -149,7 +149,7 @@ def _with_estimated_error(ready: Prepared) -> tuple[Fit, Joint, Solution]:
     return fit._replace(estimate=estimate), joint, found
 
 
-def _with_partial(fit: Fit, naive: Estimate, family: Hazards, table: Table) -> Fit:
+def with_partial(fit: Fit, naive: Estimate, family: Hazards, table: Table) -> Fit:
     """Add what the baseline's single jumps cost, which the naive partial likelihood shows."""
     assert family.partial is not None
     kept = np.delete(np.eye(len(naive.coefficients), dtype=table.z.dtype), 1, 0)

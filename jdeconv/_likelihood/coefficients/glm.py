@@ -7,21 +7,34 @@
 
 from typing import Any
 
+from jdeconv._base.status import FailedError, Status
+from jdeconv._laws.families import Exact
 from jdeconv._laws.limits import Censored
+from jdeconv._laws.multivariate import MultivariateNormal
 from jdeconv._laws.observation import Observation
+from jdeconv._likelihood.coefficients.beliefs import (
+    Beliefs,
+    of_long_run,
+    of_several,
+    predictors,
+    split_errors,
+)
 from jdeconv._likelihood.coefficients.columns import cluster_codes, ranks, replicated, with_errors
-from jdeconv._likelihood.coefficients.estimate import estimated
+from jdeconv._likelihood.coefficients.estimate import estimated, prepared
 from jdeconv._likelihood.coefficients.families import FAMILIES, Family, Normal
 from jdeconv._likelihood.coefficients.hazards import Hazards
 from jdeconv._likelihood.coefficients.result import Coefficients
-from jdeconv._rows.rows import given_y, observed_rows
+from jdeconv._likelihood.coefficients.two_stage import believed
+from jdeconv._likelihood.long_run.fit import LongRunMean
+from jdeconv._rows.layout import check_rows
+from jdeconv._rows.rows import Rows, given_y, observed_rows
 from jdeconv._summary.plan import Plan, planned
 
 
 def glm(
     w: Any,
     y: Any,
-    noise: Observation | None = None,
+    noise: Observation | LongRunMean | None = None,
     *,
     covariates: Any = None,
     family: str = "normal",
@@ -39,7 +52,9 @@ def glm(
         w: The measurements of X. Without `noise`, a table of replicates with NaN for a gap, and
             the standard errors then allow for the estimated size of the error too.
         y: The responses: any numbers, 0 and 1, or counts, as the family says.
-        noise: The law of W given X, which must not depend on y.
+        noise: The law of W given X, which must not depend on y. For several predictors, the
+            columns of w, it is `MultivariateNormal`, whose last coordinate may be y's error. For
+            replicates it may be a fit from `long_run_mean`.
         covariates: A table of predictors without error. Its columns may be categorical.
         family: "normal", "binomial" or "poisson".
         y_noise: The known error of a normal y. `scale` is then the intrinsic scatter. As
@@ -71,7 +86,7 @@ def cox(
     w: Any,
     time: Any,
     event: Any,
-    noise: Observation | None = None,
+    noise: Observation | LongRunMean | None = None,
     *,
     covariates: Any = None,
     weights: Any = None,
@@ -92,7 +107,7 @@ def cox(
 def _coefficients(
     w: Any,
     y: Any,
-    noise: Observation | None,
+    noise: Any,
     family: Family,
     covariates: Any,
     weights: Any,
@@ -100,11 +115,40 @@ def _coefficients(
     others: dict[str, Any],
 ) -> Coefficients:
     label = name if isinstance(name := getattr(w, "name", None), str) and name else "x"
-    if noise is None:
-        w, noise, spread = replicated(w, weights)
-        others = others | spread
     if clusters is not None:
         others = others | {"clusters": cluster_codes(clusters)}
-    rows = observed_rows(w, noise, weights, y, covariates=covariates, others=others)
-    fit = planned(lambda _, *given: estimated(*given), Plan(0), None, rows, family)
-    return fit.replace(label=label, naive=fit.naive.replace(label=label))
+
+    def rows_of(w: Any, noise: Observation, covariates: Any, **more: Any) -> Rows:
+        return observed_rows(w, noise, weights, y, covariates=covariates, others=others | more)
+
+    def given(rows: Rows, beliefs: Beliefs, density: Any) -> Coefficients:
+        def attempt(_: Plan, rows: Rows, family: Family, *rest: Any) -> Any:
+            return believed(prepared(rows, family), rows, *rest)
+
+        check = density.check.replace(unit=None)
+        return planned(attempt, Plan(0), None, rows, family, beliefs, check).replace(
+            density=density
+        )
+
+    if isinstance(noise, MultivariateNormal):
+        columns, table = predictors(w, covariates)
+        (label, first), d = next(iter(columns.items())), len(columns)
+        cov, leak, sd = split_errors(noise, d, len(first))
+        if sd is not None and (family.name != "normal" or "sd" in others):
+            raise TypeError("cov may hold y's error only in the normal family, with no y_noise.")
+        rows = rows_of(first, Exact(), table, **({} if sd is None else {"sd": sd}))
+        check_rows(rows).check.raise_if_failed(rows)
+        beliefs, density = of_several(rows, cov, weights, len(first))
+        return given(rows, beliefs._replace(leak=leak), density).named(label, d, covariates)
+    spread: dict[str, Any] = {}
+    if noise is None:
+        try:
+            w, noise, spread = replicated(w, weights)
+        except FailedError as error:
+            if error.status not in (Status.MANY_ZEROS, Status.UNEVEN_ERRORS):
+                raise
+    if noise is None or isinstance(noise, LongRunMean):
+        w, beliefs, density = of_long_run(w, noise, covariates, weights)
+        return given(rows_of(w, Exact(), covariates), beliefs, density).named(label)
+    rows = rows_of(w, noise, covariates, **spread)
+    return planned(lambda _, *given: estimated(*given), Plan(0), None, rows, family).named(label)

@@ -34,5 +34,17 @@ class Linear(Pytree):
         )
         return total[0] if jnp.shape(total) == (1,) else total
 
+    def split(self, count: int, named: bool) -> tuple["Linear", "Linear"]:
+        """The first few terms, which are numeric and read by position, and the rest."""
+
+        def part(chosen: slice, named: bool) -> Linear:
+            assert self.terms is not None
+            terms = Terms(self.terms.terms[chosen], named, self.terms.offsets[chosen])
+            return Linear(
+                terms if terms.terms else None, self.coefficients[chosen], self.means[chosen]
+            )
+
+        return part(slice(count), False), part(slice(count, None), named)
+
 
 NO_TERMS = Linear(None, None, None)

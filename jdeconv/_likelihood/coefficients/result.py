@@ -19,8 +19,8 @@ from jdeconv._fits.density import Points, probabilities
 from jdeconv._likelihood.coefficients.families import Family
 from jdeconv._likelihood.coefficients.linear import Linear
 from jdeconv._likelihood.coefficients.table import Frame
-from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.histogram import Units
+from jdeconv._rows.covariates import Terms
 
 
 class Text(str):
@@ -44,9 +44,11 @@ class Coefficients(Curve):
     #: The name of the predictor that has errors.
     label: str = static(default="x")
     #: The estimate for X in the whole population, on which the correction rests.
-    density: LikelihoodDensity | None = None
+    density: Any = None
     #: The fit that ignores the error in x.
     naive: "Coefficients | None" = None
+    #: The terms of any further predictors that have errors.
+    others: Linear | None = None
 
     @classmethod
     def of(
@@ -73,6 +75,17 @@ class Coefficients(Curve):
         table = params[first:], covariance[first:, first:], scatter * unit**2
         return cls(check, *table, line, units, linear, type(family))
 
+    def named(self, label: str, predictors: int = 1, covariates: Any = None) -> Self:
+        """The same fit with x so named, and its first few covariates taken as more predictors."""
+        fit = self.replace(
+            label=label, naive=self.naive and self.naive.named(label, predictors, covariates)
+        )
+        if predictors == 1:
+            return fit
+        named = covariates is not None and Terms.of(covariates).named
+        others, linear = self.linear.split(predictors - 1, named)
+        return fit.replace(others=others, linear=linear)
+
     @property
     def dtype(self) -> np.dtype:
         return self._params.dtype
@@ -80,7 +93,8 @@ class Coefficients(Curve):
     @property
     def names(self) -> list[str]:
         """The intercept, unless this is `cox`, then x, then the covariates."""
-        covariates = self.linear.terms.labels if self.linear.terms else []
+        parts = (part.terms for part in (self.others, self.linear) if part and part.terms)
+        covariates = [label for terms in parts for label in terms.labels]
         return ["Intercept"] * (self.family.name != "cox") + [self.label, *covariates]
 
     @property
@@ -123,6 +137,11 @@ class Coefficients(Curve):
         `covariates` is one row, or one for each x. Left out, they are held at their means.
         """
         rest = self.linear(covariates, x) + numbers(offset, "offset", unit_of(offset))
+        if self.others:
+            x, d = numbers(x, "x", self.check.unit), 1 + len(self.others.means)
+            if x.ndim not in (1, 2) or x.shape[-1] != d:
+                raise ValueError(f"x must have shape (m, {d}) or ({d},), but has shape {x.shape}.")
+            x, rest = x[..., 0], rest + self.others(x.reshape(-1, d)[:, 1:], None)
         return self._predict(points(x, self.dtype, self.check.unit), rest)
 
     @evaluated

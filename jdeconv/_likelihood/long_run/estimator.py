@@ -173,9 +173,6 @@ class Departures(Prior):
         u = (jnp.log1p(data.size / 500) + freer) / _RANGE
         return cls(Penalty(jnp.diag(1 / sd), mean / sd, 0.0, jnp.stack(bumps, 1), u, _STAGES), mean)
 
-    def values(self, theta: Array) -> Array:
-        return theta
-
 
 @compiled()
 def _fitted(check: Check, data: Likelihood, occasion: Array) -> LongRunMean:

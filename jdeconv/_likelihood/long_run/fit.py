@@ -10,6 +10,7 @@ from jax import Array
 from jdeconv._base.chunks import map_chunks
 from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import evaluated, isolated
+from jdeconv._base.metadata import index_of
 from jdeconv._base.pytree import static
 from jdeconv._base.status import Status
 from jdeconv._fits.density import Density, Points
@@ -62,7 +63,9 @@ class LongRunMean(Density):
         given = Replicates.like(matrix, self.columns, self.check.unit)
         found = isolated(LongRunMean.subjects, self, Table.of(given, covariates, None, self.terms))
         found.check.raise_if_failed(self, found)
-        return LongRunPosterior(found.check, found, len(given.matrix))
+        return LongRunPosterior(found.check, (len(given.matrix),), found).replace(
+            index=index_of(matrix)
+        )
 
     @compiled()
     def subjects(self, table: Table) -> Subjects:
