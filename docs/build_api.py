@@ -15,8 +15,8 @@ from jdeconv._likelihood.coefficients.result import Coefficients
 from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.joint.fit import JointDensity
 from jdeconv._likelihood.joint.posterior import JointPosterior
-from jdeconv._likelihood.posteriors.posterior import Posterior
 from jdeconv._likelihood.long_run.fit import LongRunMean
+from jdeconv._likelihood.posteriors.posterior import Posterior
 from jdeconv._optim.tune import Tuned
 from jdeconv._summary.merging import RunningSummary
 from jdeconv._workflow.intervals import Interval

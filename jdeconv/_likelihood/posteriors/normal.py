@@ -6,7 +6,6 @@ rows to `Row`, which a traced one uses for all.
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +55,17 @@ def _shared(table: Table) -> tuple[Summaries, Array]:
     x = (edges[:-1, None] + widths[:, None] * u).ravel()
     masses = (totals[:, None] * jax.nn.softmax(prior.log.on(pieces, x).reshape(-1, 2))).ravel()
     middle = prior.quantile(jnp.asarray(0.5, rows.dtype))
-    powers = jnp.stack([x**0, x - middle, (x - middle) ** 2, widths[pieces] ** 4], 1)
+    # Without a trend, the same pieces are below the point, and above it, in every row.
+    shared = prior.log.piece_of(units.locate(table.zero))
+    terms = [
+        x**0,
+        x - middle,
+        (x - middle) ** 2,
+        widths[pieces] ** 4,
+        pieces < shared,
+        pieces > shared,
+    ]
+    columns = masses[:, None] * jnp.stack(terms, 1)
 
     def visit(chunk: Chunk) -> tuple[Summaries, Array]:
         sd = jnp.broadcast_to(chunk.noise.sd, chunk.w.shape)
@@ -73,20 +82,22 @@ def _shared(table: Table) -> tuple[Summaries, Array]:
         def heights(at: Array) -> Array:
             return jnp.exp(-(((at - w[:, None]) * (math.sqrt(0.5) / width[:, None])) ** 2))
 
-        joint, split = heights(x) * masses, prior.log.piece_of(zero)
-        total, first, second, coarse = matmul(joint, powers).T
+        likelihood, split = heights(x), prior.log.piece_of(zero)
+        total, first, second, coarse, *wholes = matmul(likelihood, columns).T
+        if conditional:
+            sides = pieces < split[:, None], pieces > split[:, None]
+            wholes = [matmul(jnp.where(side, likelihood, 0), masses) for side in sides]
         mean = first / total
         variance = second / total - mean**2
 
-        def side(beyond: Any, start: Array, end: Array) -> Array:
+        def side(whole: Array, start: Array, end: Array) -> Array:
             at = start[:, None] + (end - start)[:, None] * u
             part = heights(at) * jnp.exp(prior.log.on(split[:, None], at))
-            whole = jnp.sum(jnp.where(beyond(pieces, split[:, None]), joint, 0), 1)
             return (whole + (end - start) * jnp.sum(part * shares, 1)) / total
 
         tails = (
-            side(jnp.less, lookup(edges, split), zero),
-            side(jnp.greater, zero, edges[split + 1]),
+            side(wholes[0], lookup(edges, split), zero),
+            side(wholes[1], zero, edges[split + 1]),
         )
         log, log_odds = jnp.log(total / sd) - math.log(2 * math.pi) / 2, None
         if table.point:
