@@ -27,3 +27,12 @@ def concrete(value: Any) -> Any:
 def is_known(*trees: Any) -> bool:
     """Whether all of these have `concrete` values, so that sizes can follow them."""
     return all(concrete(leaf) is not None for leaf in jax.tree.leaves(trees))
+
+
+@jax.custom_batching.custom_vmap
+def in_any_of_batch(flag: Any) -> Any:
+    """The flag, or under `vmap` whether any member has it. A `cond` on it then still branches."""
+    return flag
+
+
+in_any_of_batch.def_vmap(lambda _, __, flag: (in_any_of_batch(flag.any()), False))

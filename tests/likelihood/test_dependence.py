@@ -47,6 +47,20 @@ def test_the_dependence_is_found_in_any_units_and_beside_an_outlier(unit, shift,
     assert fit.cdf(unit * (np.median(x) + shift)) == pytest.approx(0.5, abs=0.03)
 
 
+@pytest.mark.slow
+def test_a_batch_gives_the_plain_fits_whether_or_not_they_follow_the_sd():
+    rng = np.random.default_rng(6)
+    sd = np.exp(rng.uniform(-1, 0.5, N)).astype(np.float32)
+    samples = rng.normal(np.array([[0], [2], [np.nan]]) * sd, np.hypot(1, sd)).astype(np.float32)
+
+    def curve(w):
+        return jd.density(w, Normal(sd=sd)).pdf(np.linspace(-2, 5, 15))
+
+    found = jax.jit(jax.vmap(curve))(samples)
+    np.testing.assert_allclose(found[:2], list(map(curve, samples[:2])), atol=1e-4)
+    assert np.isnan(found[2]).all()
+
+
 def plugged_in(kind):
     rng = np.random.default_rng(1)
     if "proportion" in kind:

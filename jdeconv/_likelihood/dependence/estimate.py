@@ -12,6 +12,7 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import matmul, slopes_of
 from jdeconv._base.status import Check, Status
+from jdeconv._base.tracing import in_any_of_batch
 from jdeconv._laws.families import Normal
 from jdeconv._likelihood.dependence.conditional import Conditional
 from jdeconv._likelihood.dependence.fitting import Group, Groups, Mixture, NormalRow, fitted_trend
@@ -94,9 +95,10 @@ def after_size(start: Residuals, sizes: Any) -> Residuals:
     def fitted() -> Residuals:
         design = start.trend.design(sizes.knots[:, None])
         groups = Group(design, sizes.membership * evidence.weights, None, None)
-        return _residuals(start, groups, sizes.values[:, None], start.following)
+        found = _residuals(start, groups, sizes.values[:, None], start.following)
+        return jax.tree.map(lambda *both: jnp.where(start.following > 0, *both), found, start)
 
-    return jax.lax.cond(start.following > 0, fitted, lambda: start)
+    return jax.lax.cond(in_any_of_batch(start.following > 0), fitted, lambda: start)
 
 
 @compiled()
@@ -113,10 +115,7 @@ def after_covariates(start: Residuals, study: Study, rows: Rows, point: Any) -> 
         assert size is not None
         (values,) = whole.noise.size().values()
         columns.append(size.logged(values))
-    table, shares = (
-        jnp.stack(columns, 1),
-        evidence.weights / evidence.size,
-    )
+    table, shares = jnp.stack(columns, 1), evidence.weights / evidence.size
     trend = Trend.flat(link, rows.terms, size, table, shares)
     table = jnp.where(evidence.weights[:, None] > 0, table, trend.centres)
     if size is not None:
@@ -136,13 +135,8 @@ def _residuals(start: Residuals, group: Group, columns: Array, share: Array) -> 
     """Fit the trend, and move each row of the evidence, whose covariates are the `columns`."""
     mesh, evidence, trend, each_row = start.mesh, start.evidence, start.trend, group[2] is not None
     mixture = Mixture.on(mesh, trend.link, evidence.likelihood.shape[1] > len(mesh.nodes))
-    groups = Groups(
-        mixture,
-        group,
-        None if each_row else evidence.likelihood,
-        evidence.cost,
-        mesh.unseen is not None,
-    )
+    shared = None if each_row else evidence.likelihood
+    groups = Groups(mixture, group, shared, evidence.cost, mesh.unseen is not None)
     shape, coefficients, converged = fitted_trend(trend, groups)
     factors = _of_size(trend, start.following ** (1 + each_row))
     trend = trend.replace(coefficients=coefficients * factors[:, None])
