@@ -79,8 +79,10 @@ class Bins(Lattice):
 
     @classmethod
     def of(cls, mesh: Mesh, noise: Noise, layout: Layout) -> Self:
-        nodes = jax.lax.stop_gradient(mesh.nodes * mesh.units.unit)
-        small = jnp.diff(nodes).min()
+        nodes = mesh.nodes * mesh.units.unit
+        # About the least step, but smooth in the data.
+        least = jax.lax.stop_gradient(jnp.diff(nodes).min())
+        small = least * jnp.mean((least / jnp.diff(nodes)) ** 8) ** -0.125
         if not noise.columns():
             return cls(mesh, noise.replace(sd=noise.sd[None]), small)
         # Over the mesh, any error much wider than it looks the same.
@@ -142,12 +144,12 @@ class Bins(Lattice):
         chances = _chances(distance[..., None], self.noise) * shares
         # A row is spread by a B-spline of variance 1/3. A bin gives 1/12, and this the rest.
         chances += jnp.diff(jnp.pad(chances, ((1, 1), (0, 0), (0, 0)), "edge"), 2, 0) / 8
-        membership = _by_rank(shares) if self.sized else None
+        logs = log_size(self.small * jnp.sinh(self.steps), self.small) if self.sized else None
+        membership = None if logs is None else _by_spread(logs, shares)
         likelihood = self.merged(jnp.moveaxis(chances, -1, 0).reshape(len(sums), -1), membership)
         evidence = Evidence.of(self.merged(counts, membership), likelihood)
-        if membership is None:
+        if logs is None or membership is None:
             return evidence
-        logs = log_size(self.small * jnp.sinh(self.steps), self.small)
         held = membership.T * (jax.nn.relu(shares) + 1e-6)
         knots = matmul(held, logs) / held.sum(1)
         own = np.repeat(np.eye(KNOTS, dtype=logs.dtype), mesh.bins, 1)
@@ -164,10 +166,11 @@ class Bins(Lattice):
         return _nearest(rank, _GROUPS)
 
 
-def _by_rank(shares: Array) -> Array:
-    """The same for groups that are close together where the rows' sizes are."""
-    even = np.linspace(0, 1, _LEVELS, dtype=shares.dtype)
-    return _nearest((jnp.cumsum(shares) - shares / 2 + even) / 2, KNOTS)
+def _by_spread(logs: Array, shares: Array) -> Array:
+    """The same for groups that are closest together about the rows' mean log size."""
+    z = logs - matmul(shares, logs)
+    z *= jax.lax.rsqrt(jnp.abs(matmul(shares, z**2)) + 0.05**2)
+    return _nearest((1 + jnp.tanh(z / 1.8)) / 2, KNOTS)
 
 
 def _nearest(rank: Array, groups: int) -> Array:

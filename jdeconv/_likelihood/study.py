@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.compilation import compiled
-from jdeconv._base.numerics import matmul
+from jdeconv._base.numerics import matmul, without_rounding
 from jdeconv._base.status import Check, Result, Status
 from jdeconv._laws.families import Exact
 from jdeconv._laws.noise import Noise
@@ -20,7 +20,7 @@ from jdeconv._likelihood.mesh import COARSE, FINE, Mesh
 from jdeconv._likelihood.pools import Pools
 from jdeconv._likelihood.support import Support
 from jdeconv._rows.layout import Layout, check_rows
-from jdeconv._rows.rows import Rows
+from jdeconv._rows.rows import Chunk, Rows
 from jdeconv._summary.grid import checked_cells
 from jdeconv._summary.plan import Plan, planned
 from jdeconv._summary.summary import Summary
@@ -126,6 +126,8 @@ def _study(
     cells: int,
     sized: bool = False,
 ) -> Study:
+    if isinstance(rows, Rows) and isinstance(rows.noise, Noise):
+        layout = _with_moving_sds(layout, rows.rows())
     units, weighed = histogram.units, layout
     if isinstance(rows, Noise):
         w, zero = histogram.x * units.unit + units.home + rows.mean, 0 * units.offset
@@ -142,6 +144,15 @@ def _study(
     evidence = lattice.replace(sized=sized).evidence(rows, weighed, rows_a_weight)
     check = _resolved(check, *jax.lax.stop_gradient((histogram, mesh)), blur / units.unit)
     return Study(check, layout, lattice, evidence, support, rows_a_weight)
+
+
+def _with_moving_sds(layout: Layout, rows: Chunk) -> Layout:
+    """The same range of sds, with derivatives, because the levels of the lattice follow it."""
+    low = jnp.min(jnp.where(rows.present, rows.noise.sd, jnp.inf))
+    high = jnp.max(jnp.where(rows.present, rows.noise.sd, 0))
+    return layout.replace(
+        sd_low=without_rounding(low, layout.sd_low), sd_high=without_rounding(high, layout.sd_high)
+    )
 
 
 def _resolved(check: Check, histogram: Histogram, mesh: Mesh, blur: Array) -> Check:
