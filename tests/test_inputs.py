@@ -304,7 +304,7 @@ COSTLY = {
 
 
 def marked(name, case):
-    marks = () if name in COSTLY.get(case, NAMES) else pytest.mark.slow
+    marks = () if name in COSTLY.get(case, ("kde", "density")) else pytest.mark.slow
     return pytest.param(name, case, marks=marks)
 
 

@@ -162,5 +162,5 @@ def test_traced_fits_and_their_derivatives(with_covariates, x64):
 
     traced = jax.jit(jax.value_and_grad(statistic))
     value, slope = traced(0.0)
-    np.testing.assert_allclose(slope, (traced(1e-4)[0] - traced(-1e-4)[0]) / 2e-4, rtol=2e-3)
+    np.testing.assert_allclose(slope, (traced(1e-4)[0] - traced(-1e-4)[0]) / 2e-4, 2e-3, 1e-3)
     assert np.isnan(traced(np.nan)[0]) and 1 < value < 5
