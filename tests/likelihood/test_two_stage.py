@@ -31,6 +31,15 @@ def test_correlated_errors_in_two_predictors_and_in_y_are_undone():
         jd.glm(w, y > 0, MultivariateNormal(cov=COV), family="binomial")
 
 
+def test_one_predictor_whose_error_is_correlated_with_that_of_y():
+    sizes = np.linspace(0.5, 1.5, N)
+    w, y = 100 + X[:, 0] + sizes * U[:, 0], X[:, 0] / 5 + sizes * U[:, 2] + Z / 50
+    fit = jd.glm(w, y, MultivariateNormal(cov=sizes[:, None, None] ** 2 * COV[::2, ::2]))
+    assert fit.names == ["Intercept", "x"] and fit.naive.params[1] > fit.params[1] + 0.03
+    assert abs(fit.params[1] - 0.2) < 3 * fit.bse[1] < 0.06
+    assert fit.density.mean() == pytest.approx(w.mean(), abs=0.05)
+
+
 def test_a_logistic_fit_maximises_the_likelihood_under_the_posteriors():
     y, noise = RNG.random(N) < special.expit(LINE), MultivariateNormal(cov=COV[:2, :2])
     fit = jd.glm(W, y, noise, covariates={"z": Z}, family="binomial")

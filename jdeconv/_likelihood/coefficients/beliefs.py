@@ -13,8 +13,10 @@ from jdeconv._base.metadata import index_of, labelled, unit_of
 from jdeconv._base.numerics import matmul
 from jdeconv._base.status import Check
 from jdeconv._base.tracing import is_traced
+from jdeconv._laws.families import Normal
 from jdeconv._laws.multivariate import MultivariateNormal
 from jdeconv._likelihood.coefficients.table import Table, completed, standardised
+from jdeconv._likelihood.density import density
 from jdeconv._likelihood.joint.density import joint_density
 from jdeconv._likelihood.long_run.estimator import long_run_mean
 from jdeconv._likelihood.long_run.fit import LongRunMean
@@ -63,11 +65,9 @@ def of_long_run(
 def predictors(w: Any, covariates: Any) -> tuple[dict[str, Any], Any]:
     """The columns of w by name, and one table of all but the first and of the covariates."""
     named, others = columns_of(w, "x"), {} if covariates is None else columns_of(covariates)
-    if len(named) < 2:
-        raise ValueError("With MultivariateNormal errors, w must have 2 to 10 columns.")
     if shared := named.keys() & others.keys():
         raise ValueError(f"w and covariates both have a column {shared.pop()!r}. Rename one.")
-    return named, dict(list(named.items())[1:]) | others
+    return named, dict(list(named.items())[1:]) | others or None
 
 
 def split_errors(noise: MultivariateNormal, d: int, rows: int) -> tuple[Any, Any, Any]:
@@ -78,6 +78,8 @@ def split_errors(noise: MultivariateNormal, d: int, rows: int) -> tuple[Any, Any
             f"cov has shape {cov.shape}, but w has {rows} rows and {d} columns. Give one row and "
             "column of cov for each, and then one for y if it has an error."
         )
+    if cov.shape[-1] == 1:
+        raise ValueError("For the error of one predictor alone, use jd.noise.Normal(sd=).")
     if cov.shape[-1] == d:
         return cov, None, None
     return cov[..., :d, :d], *_leak(jnp.broadcast_to(cov, (rows, d + 1, d + 1)))
@@ -100,9 +102,16 @@ def _leak(cov: Array) -> tuple[Array, Array]:
 def of_several(rows: Rows, cov: Any, weights: Any, count: int) -> tuple[Beliefs, Any]:
     """The beliefs under a joint density of what the covariates leave of X, and that density."""
     residuals, present = (x[:count] for x in _adjusted(rows, cov.shape[-1]))
-    noise = MultivariateNormal(
-        cov=jnp.where(present[:, None, None], cov, 0) if cov.ndim == 3 else cov
-    )
+    cov = jnp.where(present[:, None, None], cov, 0) if cov.ndim == 3 else cov
+    if cov.shape[-1] == 1:
+        # Only the normal family comes here, and it needs just the posteriors' moments.
+        w, law = residuals[:, 0], Normal(sd=cov[..., 0, 0] ** 0.5)
+        one = density(w, law, weights=weights, independent=True)
+        found = one.posterior(w, law)
+        parts = jnp.ones_like(w), (found.mean() - w)[:, None], found.var()[:, None, None]
+        units = one.units.replace(offset=one.units.offset + rows.offset)
+        return Beliefs(*(part[:, None] for part in parts)), one.replace(units=units)
+    noise = MultivariateNormal(cov=cov)
     fit = joint_density(residuals, noise, weights)
     shares, means, covariances = fit.posterior(residuals, noise).mixtures()
     origin = jnp.stack([rows.offset, *rows.terms.offsets[: cov.shape[-1] - 1]])  # type: ignore[union-attr]

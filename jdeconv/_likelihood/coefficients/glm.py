@@ -7,6 +7,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from jdeconv._base.status import FailedError, Status
 from jdeconv._laws.families import Exact
 from jdeconv._laws.limits import Censored
@@ -132,7 +134,8 @@ def _coefficients(
 
     if isinstance(noise, MultivariateNormal):
         columns, table = predictors(w, covariates)
-        (label, first), d = next(iter(columns.items())), len(columns)
+        (name, first), d = next(iter(columns.items())), len(columns)
+        label = label if np.ndim(w) == 1 else name
         cov, leak, sd = split_errors(noise, d, len(first))
         if sd is not None and (family.name != "normal" or "sd" in others):
             raise TypeError("cov may hold y's error only in the normal family, with no y_noise.")
