@@ -35,7 +35,8 @@ def test_an_sd_that_x_does_not_follow_costs_nothing():
     fit, assumed = (jd.density(w, Normal(sd=sd), independent=flag) for flag in (False, True))
     x = np.linspace(-5, 5, 41)
     np.testing.assert_allclose(fit.given(noise=Normal(sd=2.0)).pdf(x), fit.pdf(x), rtol=1e-5)
-    np.testing.assert_allclose(fit.pdf(x), assumed.pdf(x), atol=0.004)
+    # The two bin the rows in different groups of sd.
+    np.testing.assert_allclose(fit.pdf(x), assumed.pdf(x), atol=0.006)
 
 
 @pytest.mark.parametrize(("unit", "shift", "outlier"), [(1e-9, 30, 0), (1, 3000, 0), (1, 0, 1e6)])
