@@ -1,9 +1,9 @@
 """Pictures of a table of replicates, which show whether one additive error describes it."""
 
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from jdeconv._base.containers import column
 from jdeconv._base.metadata import unit_of
@@ -54,9 +54,14 @@ def _spread(ax: Any, level: Any, variances: Any, weights: Any) -> None:
 
 
 def _shape(ax: Any, errors: Any, weights: Any) -> None:
-    normal = np.linspace(-1, 1, 201) * stats.norm.isf(0.5 / len(errors))
+    normal = np.linspace(-1, 1, 201) * -NormalDist().inv_cdf(0.5 / len(errors))
     sd = np.sqrt(np.average(errors**2, weights=weights))
-    ax.plot(normal, _quantiles(errors, stats.norm.cdf(normal), weights), ".", label="deviations")
+    ax.plot(
+        normal,
+        _quantiles(errors, np.vectorize(NormalDist().cdf)(normal), weights),
+        ".",
+        label="deviations",
+    )
     ax.plot(normal, sd * normal, ":", color="k", label="normal errors")
     ax.set(title="Shape of the errors", xlabel="normal quantile", ylabel="deviation from own mean")
     ax.legend(frameon=False)

@@ -1,12 +1,12 @@
 """The distribution of X at given covariates, and over many rows of them."""
 
+from statistics import NormalDist
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import special
 
 from jdeconv._base.chunks import fold_chunks
 from jdeconv._base.numerics import matmul, slopes_of
@@ -18,7 +18,7 @@ from jdeconv._likelihood.dependence.fitting import CHUNK
 from jdeconv._likelihood.dependence.trend import Move, Trend, undone
 from jdeconv._likelihood.log_density import Pieces
 
-_SCORES = special.ndtri((np.arange(32) + 0.5) / 32)
+_SCORES = np.array([NormalDist().inv_cdf((k + 0.5) / 32) for k in range(32)])
 
 
 class Conditional(Pytree):
