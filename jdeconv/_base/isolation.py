@@ -72,8 +72,6 @@ def evaluated(method: F) -> F:
     @jax.jit
     @functools.wraps(method)
     def compiled(result: Result, *arguments: Any) -> Any:
-        if result.ok.ndim:
-            raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
         result = jax.tree.map(_available, result)
         return jax.tree.map(result.check.sealed, method(result, *gate(result.ok, arguments)))
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jdeconv._base import stacks
 from jdeconv._base.containers import require_unit
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.tracing import concrete, is_traced, untransformed
@@ -270,9 +271,24 @@ class Check(Pytree):
 
 
 class Result(Pytree):
-    """Something computed from data, which knows whether it failed."""
+    """Something computed from data, which knows whether it failed.
+
+    Results that are stacked, as by `jax.vmap` or `by_group`, have a `len`, and can be indexed and
+    iterated. Their methods and properties give one answer a fit, along the first axis.
+    """
 
     check: Check
+
+    __len__ = stacks.OfStack(stacks.length)
+    __getitem__ = stacks.OfStack(stacks.pick)
+    __iter__ = stacks.OfStack(stacks.members)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        stacks.teach(cls)
+
+    def __bool__(self) -> bool:
+        return True
 
     @property
     def ok(self) -> Array:
@@ -296,10 +312,25 @@ class Result(Pytree):
             return f"{name}(traced)"
         status = _status(np.asarray(record), np)
         if status.ndim:
-            return f"{name}({status.size} stacked, {np.count_nonzero(status)} failed)"
+            size = " × ".join(map(str, status.shape))
+            title = f"{name}({size} stacked, {np.count_nonzero(status)} failed)"
+            return "\n  ".join([title, *self._listing(status)])
         if status:
             return f"{name}(status={Status(int(status)).name}: {self.message})"
         return f"{name}({', '.join([*self._summary(), 'status=OK'])})"
+
+    def _listing(self, status: np.ndarray) -> list[str]:
+        """A line for each member of a stack, or for the first and last few."""
+
+        def line(place: int) -> str:
+            index = np.unravel_index(place, status.shape)
+            parts = [Status(status[index]).name] if status[index] else self[index]._summary()
+            return f"[{', '.join(map(str, index))}] {', '.join(parts) or 'OK'}"
+
+        places = range(status.size)
+        if len(places) <= 8:
+            return list(map(line, places))
+        return [*map(line, places[:3]), "...", *map(line, places[-2:])]
 
     def _summary(self) -> list[str]:
         rows = float(self.check.record[1])

@@ -11,6 +11,7 @@ from jdeconv._base.containers import numbers, points
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import is_double, lookup, without_rounding
 from jdeconv._base.roots import bisect, implicit_root
+from jdeconv._base.stacks import is_plain
 from jdeconv._base.status import Result
 from jdeconv._base.tracing import is_traced
 from jdeconv._fits.positive_part import Cells, above
@@ -143,7 +144,8 @@ class SplineDensity(Density):
 def probabilities(p: Any, result: Result, name: str = "p") -> Any:
     """`p` as numbers, which a plain call refuses unless they lie from 0 to 1."""
     p = numbers(p, name)
-    if not is_traced(result, p) and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
+    known = is_plain(result) and not is_traced(p)
+    if known and not np.all((np.asarray(p) >= 0) & (np.asarray(p) <= 1)):
         raise ValueError(f"{name} must be a probability between 0 and 1, but got {p}.")
     return p
 

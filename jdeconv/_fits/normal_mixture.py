@@ -89,8 +89,6 @@ class Mixture(Result):
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random draws, of shape (*shape, d)."""
-        if self.ok.ndim:
-            raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
         shape = np.broadcast_shapes(shape)
         which, jitter = jax.random.split(key)
         p, cov = self.probabilities, self._covariance

@@ -62,8 +62,6 @@ class LikelihoodDensity(Density):
         >>> print(fit.given({"age": 60}).mean().round(-1))
         130.0
         """
-        if self.ok.ndim:
-            raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
         terms, row = self.terms_for(z, "z"), []
         if terms:
             columns = terms.columns(z)

@@ -25,6 +25,17 @@ class Frozen(Pytree):
             raise AttributeError(name)
         return getattr(thawed(self), name)
 
+    # As properties, these are absent wherever the fit's own are.
+    __len__ = property(lambda self: thawed(self).__len__)
+    __getitem__ = property(lambda self: thawed(self).__getitem__)
+    __iter__ = property(lambda self: thawed(self).__iter__)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"frozen({self.fit!r})"
+
 
 def thawed(fit: Any) -> Any:
     """The fit itself, whether or not it is frozen."""

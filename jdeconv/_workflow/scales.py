@@ -11,6 +11,7 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import require_unit
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import matmul
+from jdeconv._base.stacks import each
 from jdeconv._base.status import Check, Status
 from jdeconv._fits.density import Density, Points
 from jdeconv._laws.families import StudentT
@@ -120,7 +121,7 @@ def back_transform(fit: Any, *, power: float = 0.0, noise: Noise | None = None) 
     """The distribution on the original scale, of a fit to (v^power − 1) / power, or to log v.
 
     Args:
-        fit: Any univariate fit, or posteriors.
+        fit: Any univariate fit, or posteriors, or a stack of either.
         power: The Box-Cox power, a plain number. 0 is the logarithm.
         noise: Without it, the result is the distribution of inverse(X). With it, that of the
             long-run mean E[inverse(X + U) | X], which nutrition studies report. U is the error of
@@ -150,7 +151,11 @@ def back_transform(fit: Any, *, power: float = 0.0, noise: Noise | None = None) 
             raise ValueError("The long-run mean is infinite for a negative power. Use 0 or more.")
         if isinstance(noise, StudentT) and power == 0:
             raise ValueError("The long-run mean is infinite for Student t errors on a log scale.")
-    inverse, check = _inverse(noise, float(power), fit.dtype, fit.check)
+    return each(lambda one: _transformed(one, float(power), noise), fit)
+
+
+def _transformed(fit: Any, power: float, noise: Noise | None) -> Any:
+    inverse, check = _inverse(noise, power, fit.dtype, fit.check)
     if isinstance(fit, Posterior):
         result = TransformedPosterior.through(check, fit, inverse)
     else:

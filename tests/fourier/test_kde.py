@@ -124,9 +124,7 @@ def test_transformations_agree_with_plain_calls():
     samples, x = np.stack([bimodal(200, seed) for seed in range(3)]), np.linspace(-5, 5, 41)
     plain = np.array([jd.kde(w, NOISE).pdf(x) for w in samples])
     fits = jax.vmap(lambda w: jd.kde(w, NOISE))(samples)
-    assert gap(jax.vmap(lambda fit: fit.pdf(x))(fits), plain) < 1e-4
-    with pytest.raises(ValueError, match="stacked"):
-        fits.pdf(x)
+    assert gap(fits.pdf(x), plain) < 1e-4
     bandwidths = np.array([0.2, 0.4, 30.0])
     plain = np.array([jd.kde(W, NOISE, bandwidth=h).pdf(x) for h in bandwidths])
     assert (

@@ -87,7 +87,7 @@ def test_in_a_batch_each_fit_fails_alone():
     curves = jax.vmap(lambda fit: fit.pdf(X))(fits)
     assert gap(curves[0], jd.kde(W, NOISE).pdf(X)) < 1e-4
     assert np.isnan(curves[1:]).all() and np.isnan(fits.bandwidth[1:]).all()
-    assert "2 missing" in fits.message[1] and repr(fits) == "KernelDensity(5 stacked, 4 failed)"
+    assert "2 missing" in fits.message[1] and "KernelDensity(5 stacked, 4 failed)" in repr(fits)
 
 
 def test_exact_and_uninformative_rows():

@@ -13,6 +13,7 @@ from jdeconv._base.isolation import evaluated
 from jdeconv._base.metadata import unit_of
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import static
+from jdeconv._base.stacks import is_member
 from jdeconv._base.status import Check
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Points, probabilities
@@ -175,8 +176,8 @@ class Coefficients(Curve):
         return Text("\n\n".join([title, *parts]))
 
     def _columns(self, alpha: float) -> dict[str, np.ndarray]:
-        if np.ndim(self.ok) or not self.ok:
-            raise ValueError(f"A table needs one fit that succeeded, but got {self!r}.")
+        if not self.ok and not is_member(self):
+            raise ValueError(f"A table needs a fit that succeeded, but got {self!r}.")
         low, high = np.asarray(self.conf_int(alpha), float).T
         ends = f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
         columns: dict[str, Any] = {"coef": self.params, "std err": self.bse, "z": self.tvalues}

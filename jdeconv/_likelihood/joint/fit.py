@@ -131,8 +131,6 @@ class JointDensity(Mixture):
     @jax.jit
     def _given(self, x: tuple[Any, Any], free: Array) -> "JointDensity":
         """A given value is a measurement with no error, and a free one has an infinite error."""
-        if self.ok.ndim:
-            raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
         w = jnp.where(free, 0, less(x, self.offset))
         check = self.check.require(jnp.isfinite(w).all(), Status.BAD_GIVEN)
         prior, w = gate(check.ok, ((self.probabilities, self.centres, self.component_covs), w))

@@ -145,8 +145,6 @@ class JointPosterior(Result):
 
     @classmethod
     def of(cls, fit: Any, w: Any, noise: Any) -> Self:
-        if fit.ok.ndim:
-            raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
         plain, (d,) = numbers(w, "w", fit.check.unit), fit.offset.shape
         if plain.ndim not in (1, 2) or plain.shape[-1] != d:
             raise ValueError(f"w must have shape (n, {d}) or ({d},), but has shape {plain.shape}.")

@@ -55,8 +55,6 @@ class LongRunMean(Density):
         The subjects may be old or new. `matrix` has the fit's columns, with NaN for a gap, and
         `covariates` is needed if the fit had any.
         """
-        if self.ok.ndim:
-            raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
         if (covariates is None) != (self.terms is None):
             had = "had none" if self.terms is None else f"needs {', '.join(self.terms.labels)}"
             raise TypeError(f"Give covariates only if the fit had them. This one {had}.")

@@ -28,8 +28,6 @@ class Posterior(RowDistributions):
     @classmethod
     def of(cls, fit: Any, w: Any, noise: Observation, covariates: Any = None) -> Self:
         check, units = fit.check, fit.units
-        if check.ok.ndim:
-            raise ValueError("These are stacked fits. Evaluate them under jax.vmap.")
         plain, dtype = numbers(w, "w", check.unit), jax.dtypes.canonicalize_dtype(units.unit.dtype)
         # Plain numbers are in the fit's unit.
         w = labelled(plain if plain.ndim else plain[None], index_of(w), check.unit)
