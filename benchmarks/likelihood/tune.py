@@ -23,7 +23,7 @@ import numpy as np
 import optax
 
 from benchmarks.likelihood import problems
-from jdeconv._likelihood import density, regression, study, tuned
+from jdeconv._likelihood import average, regression, study, tuned
 from jdeconv._likelihood.mesh import COARSE
 from jdeconv._likelihood.support import Support
 from jdeconv._rows.rows import observed_rows
@@ -41,7 +41,7 @@ def studied(w: Any, noise: Any, y: Any = None) -> tuple[Any, Any]:
 @jax.value_and_grad
 def density_error(constants: Any, parts: Any, x: Any, truth: Any) -> Any:
     """The squared error, with a share of Hellinger's distance, which minds the tails."""
-    log_pdf = density.from_evidence(*parts, constants).logpdf(x)
+    log_pdf = average.from_evidence(*parts, constants).logpdf(x)
     squared = jnp.mean((jnp.exp(log_pdf) - truth) ** 2)
     return squared**0.6 * jnp.mean((jnp.exp(log_pdf / 2) - jnp.sqrt(truth)) ** 2) ** 0.4
 
@@ -66,7 +66,7 @@ def curve_errors(constants: Any, rng: np.random.Generator, seed: int) -> list[An
     samples, noise, at, truth, _ = problems.curve_design(family, seed, SAMPLES)
     for w, y in samples:
         s, rows = studied(w, noise, y)
-        parts = density.fitted(s), s.mesh, s.evidence, regression.tabulated(s, rows), rows.y_offset
+        parts = average.fitted(s), s.mesh, s.evidence, regression.tabulated(s, rows), rows.y_offset
         errors.append(curve_error(constants, parts, at, truth))
     return errors
 

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import less, points
-from jdeconv._base.isolation import evaluated
+from jdeconv._base.isolation import evaluated, gate
 from jdeconv._base.metadata import labelled
 from jdeconv._base.pytree import static
 from jdeconv._base.status import Status
@@ -20,6 +21,7 @@ from jdeconv._likelihood.histogram import Units
 from jdeconv._likelihood.log_density import Pieces
 from jdeconv._likelihood.point_mass import PointMass
 from jdeconv._likelihood.posteriors.posterior import Posterior
+from jdeconv._likelihood.uncertainty import Uncertainty, checked_count, drawn
 from jdeconv._rows.covariates import Terms
 from jdeconv._rows.rows import aligned
 
@@ -40,6 +42,7 @@ class LikelihoodDensity(Density):
     point: PointMass | None = None
     #: How X depends on covariates, or on the size of its error.
     conditional: Conditional | None = None
+    uncertainty: Uncertainty | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -73,6 +76,26 @@ class LikelihoodDensity(Density):
         result = _given(self, row, noise) if self.conditional else self
         result.check.raise_if_failed(result)
         return result
+
+    def draws(self, key: Array, count: int) -> "LikelihoodDensity":
+        """A stack of densities that the data could have come from, made without refitting.
+
+        The spread of any statistic over them is its uncertainty. They take the error law as known
+        and the rows as independent. Where that is not so, use `jd.interval`.
+
+        >>> import jax, numpy as np, jdeconv as jd
+        >>> w = np.random.default_rng(0).normal(size=1000)
+        >>> draws = jd.density(w, jd.noise.Normal(sd=0.5)).draws(jax.random.key(0), 1000)
+        >>> low, high = np.quantile(draws.quantile(0.5), [0.025, 0.975])
+        >>> print(-0.2 < low < 0 < high < 0.1)
+        True
+        """
+        if self.uncertainty is None:
+            raise TypeError(
+                "Only a fit from density or regression has draws, and a draw has none of its own. "
+                "For X at given covariates, use fit.draws(key, count).given(z)."
+            )
+        return _draws(self, key, checked_count(count))
 
     def terms_for(self, covariates: Any, name: str = "covariates") -> Terms | None:
         """How to read covariates, which must be given just if the fit had some."""
@@ -152,16 +175,22 @@ class LikelihoodDensity(Density):
         return super()._summary() + null
 
 
+@compiled("count", lightly=True)
+def _draws(fit: LikelihoodDensity, key: Array, count: int) -> LikelihoodDensity:
+    return drawn(gate(fit.ok, fit), key, count)
+
+
 @jax.jit
 def _given(fit: LikelihoodDensity, row: list[Points], law: Any) -> LikelihoodDensity:
     assert fit.conditional is not None
     terms, law = fit.conditional.trend.terms, law and law.map_columns(lambda x: x[0])
     covariates = tuple(map(less, row, terms.offsets)) if terms else ()
+    trended = fit.uncertainty and fit.uncertainty.population
     if not covariates and not fit.conditional.knows(law):
-        return fit.replace(conditional=None)
+        return fit.replace(conditional=None, uncertainty=None if trended else fit.uncertainty)
     finite = jnp.isfinite(sum(covariates))
     check = fit.check.require(finite, Status.COVARIATES_NOT_FINITE, 1)
     check = check.require(law.valid, Status.BAD_NOISE, 1) if law else check
     pieces, log_odds = fit.conditional.given(covariates, law)
     point = fit.point and fit.point._replace(log_odds=log_odds)
-    return fit.replace(check=check, pieces=pieces, point=point, conditional=None)
+    return fit.replace(check=check, pieces=pieces, point=point, conditional=None, uncertainty=None)

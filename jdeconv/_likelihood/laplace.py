@@ -6,7 +6,7 @@
 the marginal likelihood by Fisher scoring.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -51,6 +51,14 @@ class Prior(Pytree):
         """`values` at θ + move. A linear model can keep the digits of a small move."""
         return self.values(theta + move)
 
+    def drawn(self, theta: Array, move: Array) -> Array:
+        """The same for a random move, which may go where the normal approximation fails."""
+        return self.values(theta + move)
+
+    def bare(self) -> Self:
+        """All that `values` needs."""
+        return self.replace(penalty=None, start=None)
+
 
 class Mode(NamedTuple):
     """A fitted prior."""
@@ -69,6 +77,11 @@ class Mode(NamedTuple):
     def freedom(self) -> Array:
         """The effective number of parameters."""
         return jnp.trace(self.information)
+
+    def widened(self, extra: float) -> Array:
+        """The frame, 1 + `extra` times as long where the penalty decides, and as it is where the
+        data do. That allows for the doubt about a penalty that was itself learnt."""
+        return self.frame + extra * (self.frame - matmul(self.frame, self.information))
 
 
 def laplace(prior: Prior, evidence: Any) -> Mode:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.numerics import gauss_legendre, is_double, lookup, matmul, smoothstep
+from jdeconv._base.numerics import gauss_legendre, horner, is_double, lookup, matmul, smoothstep
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.roots import bisect, implicit_root
 from jdeconv._fits.density import running_total, share_below
@@ -61,13 +61,13 @@ class Pieces(Pytree):
 
     def quadrature(self, piece: Array, start: Array, end: Array) -> tuple[Array, Array]:
         """Points from `start` to `end` in a piece, along a new last axis, and their masses."""
-        u, weights = gauss_legendre(10 if is_double(start.dtype) else 6, start.dtype)
+        u, weights = _rule(start.dtype)
         width = (end - start)[..., None]
         x = start[..., None] + width * u
         return x, width * weights * jnp.exp(jnp.minimum(self.log.on(piece[..., None], x), 30))
 
     def masses(self) -> Array:
-        return self._all()[1].sum(-1)
+        return self._all()[1].sum(0)
 
     def below(self, x: Array) -> Array:
         """P(X ≤ x)."""
@@ -98,7 +98,16 @@ class Pieces(Pytree):
         return mean, jnp.sum((x - mean) * masses * (x - mean))
 
     def _all(self) -> tuple[Array, Array]:
-        return self.quadrature(jnp.arange(self.log.pieces), self.edges[:-1], self.edges[1:])
+        """The same for every piece, with the points along the first axis, where XLA is fastest."""
+        edges, whole = self.edges, self.log.edges
+        u, weights = (part[:, None] for part in _rule(edges.dtype))
+        x = edges[:-1] + jnp.diff(edges) * u
+        logs = horner(list(self.log.coefficients.T), (x - whole[:-1]) / jnp.diff(whole))
+        return x, jnp.diff(edges) * weights * jnp.exp(jnp.minimum(logs, 30))
+
+
+def _rule(dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    return gauss_legendre(10 if is_double(dtype) else 6, dtype)
 
 
 def _with_spikes_kept(nodes: Array, logs: Array) -> Array:

@@ -72,8 +72,8 @@ class MeanFit(NamedTuple):
         )
         return jnp.sum(sums**2 / (precisions + 1e-12) * counts / (counts + 2))
 
-    def guarded(self, outcomes: Outcomes, values: Array, masses: Array, tuned: Any) -> Array:
-        """The likelihood fit's curve, drawn to this one as far as the data speak against it.
+    def doubt(self, outcomes: Outcomes, values: Array, masses: Array, tuned: Any) -> Array:
+        """From 0 to 1, how far the data speak against the likelihood fit, and for this one.
 
         They do so if it is farther from this curve than chance allows (as in Hausman's test), if
         its model misses the table, and if it misses the means. Bias matters more as rows grow.
@@ -90,8 +90,7 @@ class MeanFit(NamedTuple):
         )
         doubts = *jnp.log1p(jnp.stack([distance, rejected, missed])), jnp.log(outcomes.size / 500)
         odds = matmul(tuned["guard"], jnp.stack([jnp.ones_like(cells), *doubts]))
-        doubt = jnp.where(outcomes.responses.binary, 0, jax.nn.sigmoid(odds))
-        return curve + doubt * (self.curve - curve)
+        return jnp.where(outcomes.responses.binary, 0, jax.nn.sigmoid(odds))
 
 
 def _roots(outcomes: Outcomes) -> Array:

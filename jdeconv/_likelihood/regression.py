@@ -7,24 +7,26 @@ p(x | w) is the posterior under `density`, and g is a line plus a spline under a
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import points
-from jdeconv._base.isolation import evaluated
+from jdeconv._base.isolation import evaluated, gate
+from jdeconv._base.numerics import matmul
 from jdeconv._base.status import Status
 from jdeconv._fits.curve import Curve
 from jdeconv._fits.density import Points
 from jdeconv._laws.limits import Censored
 from jdeconv._laws.observation import Observation
+from jdeconv._likelihood.average import fitted
 from jdeconv._likelihood.coefficients.adjustment import adjusted
 from jdeconv._likelihood.coefficients.columns import with_errors
 from jdeconv._likelihood.coefficients.linear import NO_TERMS, Linear
 from jdeconv._likelihood.cubics import Cubics, between
 from jdeconv._likelihood.curves import Curves
-from jdeconv._likelihood.density import fitted
 from jdeconv._likelihood.evidence import Evidence
 from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.histogram import Units
@@ -34,7 +36,8 @@ from jdeconv._likelihood.outcome import Outcomes
 from jdeconv._likelihood.responses import Responses
 from jdeconv._likelihood.study import Study, fit
 from jdeconv._likelihood.support import Support
-from jdeconv._likelihood.tuned import constants
+from jdeconv._likelihood.tuned import TUNED, constants
+from jdeconv._likelihood.uncertainty import checked_count
 from jdeconv._rows.rows import Rows, given_y, observed_rows
 from jdeconv._summary.plan import Plan, planned
 
@@ -51,6 +54,9 @@ class LikelihoodCurve(Curve):
     y_offset: Array
     #: The covariates' terms, whose slopes are `linear.coefficients`.
     linear: Linear
+    #: Roots of the covariance of the curve at the cubics' edges, and of those slopes.
+    frame: Array | None
+    slope_frame: Array | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -59,6 +65,31 @@ class LikelihoodCurve(Curve):
     def predict(self, x: Any, *, covariates: Any = None) -> Array:
         """The curve at x. `covariates` is one row or one for each x, and by default their means."""
         return self._predict(points(x, self.dtype, self.check.unit), self.linear(covariates, x))
+
+    def draws(self, key: Array, count: int) -> "LikelihoodCurve":
+        """A stack of curves that the data could have come from, as `density`'s `draws` are."""
+        if self.frame is None:
+            raise TypeError("A draw has no draws of its own.")
+        return self._draws(key, checked_count(count))
+
+    @compiled("count", lightly=True)
+    def _draws(self, key: Array, count: int) -> "LikelihoodCurve":
+        fit, keys = gate(self.ok, self), jax.random.split(key, 3)
+        edges, terms = fit.cubics.edges, fit.cubics.coefficients
+
+        def moves(key: Array, frame: Array) -> Array:
+            return matmul(jax.random.normal(key, (count, frame.shape[1]), frame.dtype), frame.T)
+
+        def one(density: LikelihoodDensity, move: Array, slopes: Any) -> "LikelihoodCurve":
+            cubics = Cubics(edges, terms + Cubics.through(edges, move).coefficients)
+            linear = fit.linear.replace(coefficients=slopes)
+            return fit.replace(
+                density=density, cubics=cubics, linear=linear, frame=None, slope_frame=None
+            )
+
+        slopes = fit.linear.coefficients
+        slopes = None if slopes is None else slopes + moves(keys[2], fit.slope_frame)
+        return jax.vmap(one)(fit.density.draws(keys[0], count), moves(keys[1], fit.frame), slopes)
 
     @evaluated
     def _predict(self, x: Points, terms: Any = 0) -> Array:
@@ -114,7 +145,9 @@ def regression(
     if errors:
         # Weighted by the precision of y, the rows are no longer a sample of X.
         curve = curve.replace(density=fit(lambda study, _: fitted(study), rows, *sizes))
-    return curve.replace(check=found.check.then(curve.check), linear=found.linear)
+    return curve.replace(
+        check=found.check.then(curve.check), linear=found.linear, slope_frame=found.frame
+    )
 
 
 def _regression(study: Study, rows: Rows) -> LikelihoodCurve:
@@ -141,8 +174,17 @@ def from_responses(
     outcomes = Outcomes.of(responses, evidence.likelihood * masses)
     prior = Curves.on(mesh, masses, outcomes, tuned)
     mode = laplace(prior, outcomes)
-    curve = prior.means.guarded(outcomes, prior.values(mode.theta), masses, tuned)
-    size, left = outcomes.size, prior.means.misfit(outcomes, curve)
+    values, means = prior.values(mode.theta), prior.means
+    curve, doubt = outcomes.mean(values), means.doubt(outcomes, values, masses, tuned)
+    partials = jax.grad(lambda values: outcomes.mean(values).sum())(values)
+    frame = matmul(
+        jnp.sum(partials[..., None] * prior.design, 0), mode.widened(TUNED["draws"]["curve"])
+    )
+    # As far as the curve leans to the means' fit, it takes that fit's variance.
+    variance = jnp.sum(frame**2, 1) + 1e-12
+    frame *= jnp.sqrt(1 + doubt * jax.nn.relu(means.variance / variance - 1))[:, None]
+    curve += doubt * (means.curve - curve)
+    size, left = outcomes.size, means.misfit(outcomes, curve)
     bins = jnp.sum(1 - 2 / (outcomes.by_bin(outcomes.counts) + 2))
     missed = (left > 2 * bins) & (left > 0.05 * size) & (size > 200)
     # A constant Y has no noise to fit.
@@ -152,4 +194,7 @@ def from_responses(
     check = check.require(sound, Status.NOT_CONVERGED)
     cubics = Cubics.through(mesh.nodes, responses.mean + responses.sd * curve)
     y_range = responses.mean + responses.sd * responses.ends
-    return LikelihoodCurve(check, density, density.units, cubics, y_range, y_offset, NO_TERMS)
+    frame = jnp.where(responses.sd > 0, responses.sd * frame, 0)
+    return LikelihoodCurve(
+        check, density, density.units, cubics, y_range, y_offset, NO_TERMS, frame
+    )

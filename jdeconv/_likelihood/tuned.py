@@ -1,6 +1,7 @@
 """The constants of the likelihood fits that were set by simulation. They are free of units.
 
-`python -m benchmarks.likelihood.tune` writes them to tuned.json.
+`python -m benchmarks.likelihood.tune` writes them to tuned.json. Those of "draws" are read from
+`python -m benchmarks.likelihood.draws --develop`.
 """
 
 import json

@@ -44,6 +44,11 @@ class BackTransformed(Density):
         """As for the source, which must be a fit from `density`."""
         return _confined(self.check, self.source.given(z, noise=noise), self.inverse)
 
+    def draws(self, key: Array, count: int) -> Density:
+        """The source's draws, on the original scale."""
+        draws = self.source.draws(key, count)
+        return each(lambda draw: _confined(self.check, draw, self.inverse), draws)
+
     def posterior(self, w: Any, noise: Observation, *, covariates: Any = None) -> Posterior:
         """Each row's posterior on the original scale. w and its noise are on the source's scale."""
         found = self.source.posterior(w, noise, covariates=covariates)
@@ -90,7 +95,7 @@ class TransformedPosterior(Posterior):
     def through(cls, check: Check, source: Posterior, inverse: Inverse) -> Posterior:
         check = source.check.then(check)
         table = source.table.replace(check=check)
-        found = cls(check.replace(unit=None), source.shape, table, inverse)
+        found = cls(check.replace(unit=None), source.shape, table, source.fit, inverse)
         return found.replace(index=source.index)
 
     def unshrunk(self) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.compilation import compiled
+from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import matmul
 from jdeconv._base.status import Result, Status
 from jdeconv._likelihood.coefficients.calibration import LeastSquares
@@ -29,6 +30,8 @@ class Adjustment(Result):
     linear: Linear
     y: Array
     weights: Array
+    #: A root of the covariance of the terms' slopes.
+    frame: Array
 
 
 @compiled()
@@ -47,7 +50,10 @@ def adjusted(rows: Rows) -> Adjustment:
     fit = LeastSquares.of(table, design, ridge=ridge)
     slopes = family.unit * fit.coefficients[_DEGREE + 2 :]
     linear = Linear(rows.terms, matmul(slopes, predictor.frame.matrix), predictor.frame.means)
+    covariance = fit.estimate.covariance[_DEGREE + 2 :, _DEGREE + 2 :]
+    root = matmul(whitening(covariance), covariance)
+    frame = family.unit * matmul(root, predictor.frame.matrix).T
     y = column_y(rows) - matmul(table.z[:length, 1:], slopes)
     sound = (found.converged > 0) & jnp.isfinite(fit.coefficients).all()
     weights = (table.weights * fit.precisions / table.mean(fit.precisions))[:length]
-    return Adjustment(check.require(sound, Status.NOT_CONVERGED), linear, y, weights)
+    return Adjustment(check.require(sound, Status.NOT_CONVERGED), linear, y, weights, frame)

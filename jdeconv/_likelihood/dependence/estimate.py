@@ -31,6 +31,7 @@ from jdeconv._likelihood.mesh import Mesh
 from jdeconv._likelihood.point_mass import with_point
 from jdeconv._likelihood.pools import Pools
 from jdeconv._likelihood.study import Study
+from jdeconv._likelihood.uncertainty import Population
 from jdeconv._rows.rows import Rows
 
 
@@ -47,6 +48,8 @@ class Residuals(NamedTuple):
     odds: Any = None
     #: Rows of covariates that stand for the population, and their weights.
     population: Any = None
+    #: A root of the covariance of the trend's coefficients.
+    frame: Any = None
 
 
 @compiled(lightly=True)
@@ -81,7 +84,8 @@ def screened(study: Study, point: Any, formula: Finding | None) -> Residuals:
     within = np.linspace(-7 / 16, 7 / 16, 8, dtype=zero.dtype)[:, None]
     columns = (sizes.knots + within * slopes_of(sizes.knots)).clip(*sizes.ends).reshape(-1, 1)
     trend = trend.replace(size=size.replace(spread=trend.scales[0]))
-    return Residuals(check, mesh, evidence, trend, following, zero, (columns, jnp.tile(weights, 8)))
+    population, frame = (columns, jnp.tile(weights, 8)), jnp.diag(trend.coefficients.ravel())
+    return Residuals(check, mesh, evidence, trend, following, zero, population, frame)
 
 
 @compiled(lightly=True)
@@ -137,9 +141,10 @@ def _residuals(start: Residuals, group: Group, columns: Array, share: Array) -> 
     mixture = Mixture.on(mesh, trend.link, evidence.likelihood.shape[1] > len(mesh.nodes))
     shared = None if each_row else evidence.likelihood
     groups = Groups(mixture, group, shared, evidence.cost, mesh.unseen is not None)
-    shape, coefficients, converged = fitted_trend(trend, groups)
+    shape, coefficients, frame, converged = fitted_trend(trend, groups)
     factors = _of_size(trend, start.following ** (1 + each_row))
     trend = trend.replace(coefficients=coefficients * factors[:, None])
+    frame *= jnp.repeat(factors, 3)[:, None]
 
     moves = trend.at(columns)
     moves = moves._replace(log_odds=moves.log_odds + shape[2])
@@ -155,20 +160,24 @@ def _residuals(start: Residuals, group: Group, columns: Array, share: Array) -> 
         population = columns, population[1] / (jnp.sum(group.chances * masses, 1) + 1e-4)
     evidence = residual_evidence(evidence, moves, trend.link, mesh, new, working)
     check = start.check.require(converged, Status.NOT_CONVERGED)
-    return Residuals(check, new, evidence, trend, share, shape[2] - logit(null), population)
+    return Residuals(check, new, evidence, trend, share, shape[2] - logit(null), population, frame)
 
 
 @compiled(lightly=True)
-def of_population(fit: Any, residuals: Residuals, nodes: Array) -> Any:
+def of_population(fit: Any, residuals: Residuals, nodes: Array, size: Array) -> Any:
     """The fit of X, at the nodes of its own mesh, from a fit of E that has its `conditional`."""
 
+    columns, weights = residuals.population
+
     def mixed() -> tuple[Any, Array]:
-        columns, weights = residuals.population
         return fit.conditional.mixed(fit.conditional.at(columns), weights, nodes)
 
     same = fit.pieces, fit.conditional.log_odds
     pieces, log_odds = jax.lax.cond(residuals.following > 0, mixed, lambda: same)
-    return fit.replace(pieces=pieces, point=fit.point and fit.point._replace(log_odds=log_odds))
+    rows = Population.of(residuals.trend, residuals.frame, columns, weights, size, residuals.odds)
+    point = fit.point and fit.point._replace(log_odds=log_odds)
+    uncertainty = fit.uncertainty.replace(population=rows)
+    return fit.replace(pieces=pieces, point=point, uncertainty=uncertainty)
 
 
 def with_conditional(fit: Any, residuals: Residuals) -> Any:

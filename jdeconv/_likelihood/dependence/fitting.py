@@ -193,8 +193,8 @@ class Groups(Pytree):
         return fold_chunks(chunk, self.groups, 16 * CHUNK if light else CHUNK)
 
 
-def fitted_trend(trend: Trend, groups: Groups) -> tuple[Array, Array, Array]:
-    """The mixture's shape, the coefficients, and whether the search converged."""
+def fitted_trend(trend: Trend, groups: Groups) -> tuple[Array, ...]:
+    """The mixture's shape, the coefficients, a root of their covariance, and convergence."""
     dtype, owners = trend.means.dtype, trend.owners
     blocks = np.append(owners, np.repeat(owners[trend.curved] + owners[-1] + 1, len(KNOTS)))
     _, blocks = np.unique(3 * blocks[:, None] + np.arange(3), return_inverse=True)
@@ -207,7 +207,8 @@ def fitted_trend(trend: Trend, groups: Groups) -> tuple[Array, Array, Array]:
     u = jnp.log(12 + matmul((start / sds) ** 2, bumps) / bumps.sum(0)) / _DOUBT
     penalty = Penalty(jnp.diag(1 / sds), means / sds, 0.0, bumps, u, _STAGES)
     mode = laplace(Prior(penalty, start), groups)
-    return *_parts(mode.theta), mode.converged > 0
+    # The frame is upper triangular, so its corner holds all of their covariance.
+    return *_parts(mode.theta), mode.frame[len(_SDS) :, len(_SDS) :], mode.converged > 0
 
 
 def _parts(values: Array) -> tuple[Array, Array]:

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import numbers, padded_size, scalar
+from jdeconv._base.isolation import gate
 from jdeconv._base.metadata import index_of, labelled, require_one_index
 from jdeconv._base.status import Check, Status
 from jdeconv._base.tracing import concrete, is_traced
@@ -16,6 +18,8 @@ from jdeconv._laws.observation import Observation
 from jdeconv._likelihood.posteriors import normal
 from jdeconv._likelihood.posteriors.distributions import RowDistributions
 from jdeconv._likelihood.posteriors.table import Table
+from jdeconv._likelihood.tuned import TUNED
+from jdeconv._likelihood.uncertainty import predictive
 from jdeconv._rows.layout import check_rows
 from jdeconv._rows.rows import Rows, observed_rows
 
@@ -24,6 +28,7 @@ class Posterior(RowDistributions):
     """The distribution of X in each row, given its W. `[rows]` picks rows by position or mask."""
 
     table: Table
+    fit: Any
 
     @classmethod
     def of(cls, fit: Any, w: Any, noise: Observation, covariates: Any = None) -> Self:
@@ -43,7 +48,21 @@ class Posterior(RowDistributions):
             conditional = conditional if acts else None
         table = Table(check, units, fit.pieces, fit.support, fit.point, conditional, sample)
         table = table.replace(summaries=normal.summarised(table))
-        return cls(check, plain.shape[:1], table).replace(index=index_of(w))
+        return cls(check, plain.shape[:1], table, fit).replace(index=index_of(w))
+
+    def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
+        """The ends of a central interval for X, which allows for the uncertainty of the fit.
+
+        `quantile` takes the fit as known, and so gives a narrower one where rows are few.
+        """
+        if self.fit.uncertainty is None:
+            return super().interval(level)
+        table, wider = self.table, _predictive(self.fit)
+        conditional = table.conditional and wider.conditional
+        table = table.replace(prior=wider.pieces, point=wider.point, conditional=conditional)
+        if table.point:
+            table = table.replace(summaries=normal.summarised(table.replace(summaries=None)))
+        return self.replace(table=table, fit=wider).interval(level)
 
     def unshrunk(self) -> Array:
         """What each row says alone: w less its error's mean, a count's rate, or a share."""
@@ -101,6 +120,11 @@ class Posterior(RowDistributions):
 
     def _quantile(self, p: Array) -> Array:
         return self.table.quantile(p)
+
+
+@compiled(lightly=True)
+def _predictive(fit: Any) -> Any:
+    return predictive(gate(fit.ok, fit), TUNED["draws"]["posterior"])
 
 
 @jax.jit
