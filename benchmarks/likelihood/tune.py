@@ -32,9 +32,13 @@ _HELD = np.float32([0, -4.6])
 DESIGNS_A_STEP, SAMPLES, REAL_SHARE = 4, 3, 0.3
 
 
+def _itself(found: Any, _: Any) -> Any:
+    return found
+
+
 def studied(w: Any, noise: Any, y: Any = None) -> tuple[Any, Any]:
     rows = observed_rows(w, noise, None, y)
-    return study.fit(lambda s, _: s, rows, Support.of(None, rows.dtype, None), None, COARSE), rows
+    return study.fit(_itself, rows, Support.of(None, rows.dtype, None), None, COARSE), rows
 
 
 @jax.jit

@@ -1,20 +1,26 @@
 """`jax.jit` for the large programs of small kernels that follow the pass over the rows."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 
 from jdeconv._base.containers import CHUNK
-from jdeconv._base.tracing import untransformed
+from jdeconv._base.tracing import concrete, is_traced, untransformed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # On a CPU, the older of JAX 0.10's two code generators compiles these programs in 60% of the time,
 # and runs them as fast. It is slower on long columns, and later versions have only the newer one.
 _OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+#: The threads that compile, while the steps of an `overlapped` function are being found.
+_compilers = contextvars.ContextVar[ThreadPoolExecutor | None]("compilers", default=None)
 
 
 def compiled(*static: str, lightly: bool = False) -> Callable[[F], F]:
@@ -30,13 +36,71 @@ def compiled(*static: str, lightly: bool = False) -> Callable[[F], F]:
         nested = jax.jit(function, static_argnames=static)
         outermost = jax.jit(function, static_argnames=static, compiler_options=for_cpu)
 
-        @functools.wraps(function)
-        def call(*arguments: Any, **options: Any) -> Any:
-            own = untransformed() and jax.default_backend() == "cpu"
+        def program(arguments: Any) -> Any:
+            own = jax.default_backend() == "cpu"
             if own and lightly:
                 own = all(np.shape(leaf)[:1] <= (CHUNK,) for leaf in jax.tree.leaves(arguments))
-            return (outermost if own else nested)(*arguments, **options)
+            return outermost if own else nested
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **options: Any) -> Any:
+            if untransformed():
+                return program(arguments)(*arguments, **options)
+            if not (compilers := _compilers.get()):
+                return nested(*arguments, **options)
+            shapes, named = jax.tree.map(_shape, (arguments, options))
+            with _compilers_set_to(None):
+                with jax.core.eval_context():
+                    compilers.submit(program(arguments).lower(*shapes, **named).compile)
+                return nested(*arguments, **options)
 
         return cast(F, call)
 
     return decorate
+
+
+def overlapped(*static: str) -> Callable[[F], F]:
+    """Let a plain call compile all the `compiled` steps of a function at the same time.
+
+    Before the first call for each shape, the function is traced once, only to find those steps.
+    """
+
+    def decorate(function: F) -> F:
+        @jax.jit(static_argnames=static)
+        @functools.wraps(function)
+        def rehearse(*arguments: Any, **options: Any) -> None:
+            with ThreadPoolExecutor() as compilers, _compilers_set_to(compilers):
+                function(*arguments, **options)
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **options: Any) -> Any:
+            # Programs for arrays that were placed on devices would differ from those for shapes.
+            placed = (getattr(leaf, "committed", False) for leaf in jax.tree.leaves(arguments))
+            if untransformed() and not any(placed):
+                rehearse(*arguments, **options)
+            return function(*arguments, **options)
+
+        return cast(F, call)
+
+    return decorate
+
+
+def may_need(step: Any) -> bool:
+    """Whether to take a step that few data need. It is compiled only if it cannot be ruled out."""
+    known = concrete(step)
+    return not _compilers.get() if known is None else bool(known)
+
+
+@contextlib.contextmanager
+def _compilers_set_to(compilers: ThreadPoolExecutor | None) -> Iterator[None]:
+    token = _compilers.set(compilers)
+    try:
+        yield
+    finally:
+        _compilers.reset(token)
+
+
+def _shape(leaf: Any) -> Any:
+    if not is_traced(leaf):
+        return leaf
+    return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=leaf.weak_type)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from jdeconv._base.compilation import may_need
 from jdeconv._base.containers import points, scalar
 from jdeconv._base.status import Result
-from jdeconv._base.tracing import concrete
 from jdeconv._fits.density import Points
 from jdeconv._laws.multivariate import MultivariateNormal
 from jdeconv._laws.observation import Observation
@@ -96,14 +96,13 @@ def _density(study: Study, rows: Rows, point: Points | None) -> LikelihoodDensit
         return Result(found.check)  # type: ignore[return-value]
     if rows.covariates:
         found = after_covariates(found, study, rows, point)
-    # Where X is known not to follow the size, that step is not worth compiling.
-    elif sizes is not None and concrete(found.following) != 0:
+    elif sizes is not None and may_need(found.following):
         found = after_size(found, sizes)
     result = from_evidence(found.check, found.mesh, found.evidence, study.support, point=point)
     if found.population is None:
         return result
     result = with_conditional(result, found)
-    if concrete(found.following) == 0:
+    if not rows.covariates and not may_need(found.following):
         return result
     return of_population(
         result, found._replace(evidence=None), study.mesh.nodes, study.evidence.size

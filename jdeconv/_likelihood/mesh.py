@@ -47,10 +47,12 @@ class Mesh(Pytree):
     margin: int = static()
 
     @classmethod
-    def over(cls, histogram: Histogram, law: Observation, support: Any, cells: int) -> Self:
+    def over(
+        cls, histogram: Histogram, rounding: Rounding, law: Observation, support: Any, cells: int
+    ) -> Self:
         """The mesh from the lowest row to the highest, within a `support` in the same units."""
         x, size, anchors = histogram.x, histogram.size, cells // _CELLS_AN_ANCHOR
-        rows, rounding = histogram.sharpened, Rounding.of(histogram)
+        rows = histogram.sharpened
         windows, (lows, highs) = _windows(rows, size, anchors), rounding(x)
         quantiles, middle = matmul(windows, x), anchors // 2
         # No detail finer than this can be seen, through the error or the rounding.

@@ -144,10 +144,14 @@ def regression(
     curve = fit(_regression, rows.replace(weights=found.weights) if errors else rows, *sizes)
     if errors:
         # Weighted by the precision of y, the rows are no longer a sample of X.
-        curve = curve.replace(density=fit(lambda study, _: fitted(study), rows, *sizes))
+        curve = curve.replace(density=fit(_density, rows, *sizes))
     return curve.replace(
         check=found.check.then(curve.check), linear=found.linear, slope_frame=found.frame
     )
+
+
+def _density(study: Study, _: Rows) -> LikelihoodDensity:
+    return fitted(study)
 
 
 def _regression(study: Study, rows: Rows) -> LikelihoodCurve:

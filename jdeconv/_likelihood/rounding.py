@@ -1,6 +1,6 @@
 """Finding rounded and heaped values, each of which says only that W lay in an interval."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,14 @@ class Rounding(Pytree):
     which of a heap's rows were rounded, so all the rows nearest to it share its interval.
     """
 
-    ends: Array
+    ends: Any
     #: The commonest value if it is a lone point mass, and otherwise infinite.
-    atom: Array
+    atom: Any
+
+    @classmethod
+    def none(cls, histogram: Histogram) -> Self:
+        never = np.full((2, len(histogram.x) // 4), np.inf, histogram.x.dtype)
+        return cls(never, never[0, 0])
 
     @classmethod
     def of(cls, histogram: Histogram) -> Self:

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.compilation import compiled
+from jdeconv._base.compilation import compiled, may_need, overlapped
 from jdeconv._base.numerics import matmul, without_rounding
 from jdeconv._base.status import Check, Result, Status
+from jdeconv._base.tracing import in_any_of_batch
 from jdeconv._laws.families import Exact
 from jdeconv._laws.noise import Noise
 from jdeconv._likelihood.evidence import Evidence
@@ -18,6 +19,7 @@ from jdeconv._likelihood.lattice import Bins, Lattice
 from jdeconv._likelihood.locating import located
 from jdeconv._likelihood.mesh import COARSE, FINE, Mesh
 from jdeconv._likelihood.pools import Pools
+from jdeconv._likelihood.rounding import Rounding
 from jdeconv._likelihood.support import Support
 from jdeconv._rows.layout import Layout, check_rows
 from jdeconv._rows.rows import Chunk, Rows
@@ -77,15 +79,29 @@ def fit(
         changed, layout, histogram, blur = first_pass(data, plan.cells)
         if layout.check.ends_the_call:
             return Result(layout.check)
-        rows: Any = data if changed is None else changed
-        # Rows that share one error law are all in the histogram, whose shape is always the same.
-        source = rows if rows.per_row else rows.noise
-        # The chance of being recorded is not pooled by size.
-        varied = any(map(jnp.ndim, rows.noise.size().values())) and not any(rows.noise.hides)
-        study = _study(source, layout, histogram, blur, support, plan.mesh, sized and varied)
-        return estimate(study, rows, *options)
+        rows, rounding = data if changed is None else changed, Rounding.none(histogram)
+        if may_need(histogram.tied):
+            rounding = _rounding(histogram)
+        found = layout, histogram, rounding, blur
+        return _estimated(estimate, rows, found, support, plan.mesh, sized, options)
 
     return planned(attempt, plan_for(cells, mesh or COARSE), finer, data, support, *options)
+
+
+@overlapped("estimate", "cells", "sized")
+def _estimated(
+    estimate: Any, rows: Any, found: Any, support: Support, cells: int, sized: bool, options: Any
+) -> Any:
+    # Rows that share one error law are all in the histogram, whose shape is always the same.
+    source = rows if rows.per_row else rows.noise
+    # The chance of being recorded is not pooled by size.
+    varied = any(map(jnp.ndim, rows.noise.size().values())) and not any(rows.noise.hides)
+    return estimate(_study(source, *found, support, cells, sized and varied), rows, *options)
+
+
+@compiled(lightly=True)
+def _rounding(histogram: Histogram) -> Rounding:
+    return jax.lax.cond(in_any_of_batch(histogram.tied), Rounding.of, Rounding.none, histogram)
 
 
 @compiled("cells", lightly=True)
@@ -121,6 +137,7 @@ def _study(
     rows: Any,
     layout: Layout,
     histogram: Histogram,
+    rounding: Rounding,
     blur: Array,
     support: Support,
     cells: int,
@@ -138,7 +155,7 @@ def _study(
     if not law.additive:
         support = support.within(law.law.support, law.ends)
     limits = support.limits(units) if any(support.bounded) or not law.additive else None
-    mesh = Mesh.over(histogram, law, limits, cells)
+    mesh = Mesh.over(histogram, rounding, law, limits, cells)
     binned = isinstance(law, Noise)
     lattice = Bins.of(mesh, law, layout) if binned else Pools(mesh, not law.law.averages)
     evidence = lattice.replace(sized=sized).evidence(rows, weighed, rows_a_weight)
