@@ -51,10 +51,6 @@ class Prior(Pytree):
         """`values` at θ + move. A linear model can keep the digits of a small move."""
         return self.values(theta + move)
 
-    def drawn(self, theta: Array, move: Array) -> Array:
-        """The same for a random move, which may go where the normal approximation fails."""
-        return self.values(theta + move)
-
     def bare(self) -> Self:
         """All that `values` needs."""
         return self.replace(penalty=None, start=None)

@@ -67,14 +67,8 @@ class WithPointMass(Prior):
         return cls(penalty, jnp.pad(rest.start, (0, 1)), rest.bare())
 
     def values(self, theta: Array) -> Array:
-        return _split(self.rest.values(theta[:-1]), theta[-1])
-
-    def drawn(self, theta: Array, move: Array) -> Array:
-        return _split(self.rest.drawn(theta[:-1], move[:-1]), theta[-1] + move[-1])
-
-
-def _split(masses: Array, odds: Array) -> Array:
-    return jnp.append(masses * jax.nn.sigmoid(-odds), masses.sum() * jax.nn.sigmoid(odds))
+        masses, odds = self.rest.values(theta[:-1]), theta[-1]
+        return jnp.append(masses * jax.nn.sigmoid(-odds), masses.sum() * jax.nn.sigmoid(odds))
 
 
 def with_point(evidence: Evidence, nodes: Array, point: Array) -> Evidence:

@@ -53,13 +53,6 @@ class LogSpline(Prior):
     def values(self, theta: Array) -> Array:
         return self.widths * jnp.exp(matmul(basis(len(self.widths), 2, theta.dtype), theta))
 
-    def drawn(self, theta: Array, move: Array) -> Array:
-        # Where there are no rows, log f may be far lower than the fit but not far higher, which a
-        # normal law cannot express. So the masses grow as the square of a large move.
-        half = matmul(basis(len(self.widths), 2, theta.dtype), move) / 2
-        root = jnp.sqrt(1 + half**2) + jnp.where(half < 0, -half, half)
-        return self.values(theta) * jnp.where(half < 0, 1 / root, root) ** 2
-
 
 class Pair(Prior):
     """Two sinh-arcsinh laws, which are normal with no skew and tail.

@@ -30,7 +30,7 @@ from jdeconv._likelihood.curves import Curves
 from jdeconv._likelihood.evidence import Evidence
 from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.histogram import Units
-from jdeconv._likelihood.laplace import laplace
+from jdeconv._likelihood.laplace import Mode, laplace
 from jdeconv._likelihood.mesh import COARSE, Mesh
 from jdeconv._likelihood.outcome import Outcomes
 from jdeconv._likelihood.responses import Responses
@@ -180,13 +180,7 @@ def from_responses(
     mode = laplace(prior, outcomes)
     values, means = prior.values(mode.theta), prior.means
     curve, doubt = outcomes.mean(values), means.doubt(outcomes, values, masses, tuned)
-    partials = jax.grad(lambda values: outcomes.mean(values).sum())(values)
-    frame = matmul(
-        jnp.sum(partials[..., None] * prior.design, 0), mode.widened(TUNED["draws"]["curve"])
-    )
-    # As far as the curve leans to the means' fit, it takes that fit's variance.
-    variance = jnp.sum(frame**2, 1) + 1e-12
-    frame *= jnp.sqrt(1 + doubt * jax.nn.relu(means.variance / variance - 1))[:, None]
+    frame = _frame(prior, outcomes, mode, doubt)
     curve += doubt * (means.curve - curve)
     size, left = outcomes.size, means.misfit(outcomes, curve)
     bins = jnp.sum(1 - 2 / (outcomes.by_bin(outcomes.counts) + 2))
@@ -202,3 +196,14 @@ def from_responses(
     return LikelihoodCurve(
         check, density, density.units, cubics, y_range, y_offset, NO_TERMS, frame
     )
+
+
+def _frame(prior: Curves, outcomes: Outcomes, mode: Mode, doubt: Array) -> Array:
+    """A root of the covariance of the curve at the nodes."""
+    partials = jax.grad(lambda values: outcomes.mean(values).sum())(prior.values(mode.theta))
+    slopes = jnp.sum(partials[..., None] * prior.design, 0)
+    frame = matmul(slopes, mode.widened(TUNED["draws"]["density"]))
+    # As far as the curve leans to the means' fit, it takes that fit's variance.
+    excess = jax.nn.relu(prior.means.variance / (jnp.sum(frame**2, 1) + 1e-12) - 1)
+    # The factor allows for the density of X, which the fit takes as known.
+    return TUNED["draws"]["curve"] * frame * jnp.sqrt(1 + doubt * excess)[:, None]

@@ -1,8 +1,11 @@
 """What the data leave unknown about a density, from which its `draws` are made.
 
-    k ~ model_weights,    θ ~ N(θ̂_k, frame_k frame_k'),    masses = model_k(θ)
+    k ~ model_weights,    θ ~ N(θ̂_k, frame_k frame_k'),    δ = (θ − θ̂_k)' ∇ log m̂_k
+    masses ∝ m̂_k exp(2 asinh(δ / 2))
 
-This is Laplace's approximation to the posterior, within each model that the fit averages.
+This is Laplace's approximation to the posterior, within each model that the fit averages. Taken to
+first order, a draw stays on any curved ridge of the likelihood. And where there are no rows the
+density may be far lower than the fit but not far higher, so masses grow only as δ².
 """
 
 from typing import Any, Self
@@ -34,11 +37,12 @@ class Models(Pytree):
     strays: Array
 
     def masses(self, k: Array, z: Array) -> Array:
-        """Those of the k-th, at θ̂ + frame @ z."""
+        """Those of the k-th, for θ − θ̂ = frame @ z."""
         k, size = jnp.clip(k, 0, len(self.theta) - 1), self.theta.shape[1]
         # A lone model's frame is not copied for each draw.
         theta, frame = (x[k if len(x) > 1 else 0] for x in (self.theta, self.frame))
-        masses = self.family.drawn(theta, matmul(frame, z[:size])) + 1e-20
+        values, change = jax.jvp(self.family.values, (theta,), (matmul(frame, z[:size]),))
+        masses = (values + 1e-20) * jnp.exp(2 * jnp.arcsinh(change / (values + 1e-20) / 2))
         return masses / masses.sum() + self.strays[k]
 
 

@@ -123,6 +123,9 @@ def test_covariates_move_a_shape_that_is_not_normal():
     alone = fit.given(table.iloc[5]).posterior(w[5], noise)
     assert alone.mean() == pytest.approx(float(posterior.mean()[5]), abs=1e-4)
     assert alone.log_likelihood() == pytest.approx(float(posterior.log_likelihood()[5]), abs=1e-4)
+    draws, row = fit.draws(jax.random.key(0), 200), {"age": 70, "site": "b"}
+    assert np.std(draws.mean()) == pytest.approx(w.std() / N**0.5, rel=0.25)
+    assert 0.03 < np.std(draws.given(row).mean()) < 0.15
     with pytest.raises(TypeError, match="needs covariates: age, site"):
         fit.posterior(w, noise)
     with pytest.raises(ValueError, match="covariates has missing or non-finite values in 1 rows"):

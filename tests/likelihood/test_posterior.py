@@ -55,7 +55,9 @@ def test_exact_rows_keep_their_value_and_vague_ones_get_the_prior(fit):
 def test_arguments_broadcast_against_rows(fit):
     posterior = fit.posterior(ROWS, jd.noise.Normal(sd=SDS))
     both = posterior.quantile([[0.05], [0.95]])
-    np.testing.assert_allclose(both, posterior.interval(0.9), atol=1e-5)
+    np.testing.assert_allclose(both, [posterior.quantile(p) for p in (0.05, 0.95)], atol=1e-5)
+    # With 1,000 rows, the fit's own uncertainty adds little.
+    assert np.all(np.abs(np.array(posterior.interval(0.9)) - both) < 0.1 * (both[1] - both[0]))
     assert fit.log_likelihood(0.3, jd.noise.Normal(sd=[0.3])).shape == ()
     with pytest.raises(ValueError, match="each of the 5 rows"):
         posterior.cdf([0, 1])

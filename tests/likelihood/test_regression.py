@@ -173,5 +173,6 @@ def test_covariates_and_known_errors_in_y():
     assert np.std(curve.predict(AT, covariates={"z": 100}) - np.sin(2 * AT)) < 0.17
     assert gap(curve.predict(AT), curve.predict(AT, covariates={"z": 100 + z.mean()})) < 1e-4
     assert curve.density.var() == pytest.approx(float(jd.density(W, NOISE).var()), rel=1e-4)
+    assert 0.01 < np.std(curve.draws(jax.random.key(0), 500).linear.coefficients) < 0.05
     with pytest.raises(TypeError, match="no limits in y"):
         jd.regression(W, y, NOISE, y_noise=jd.noise.Censored(NOISE, lower=0))
