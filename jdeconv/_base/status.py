@@ -203,6 +203,17 @@ class Check(Pytree):
         """No failure yet. The figures are the number of rows, and any offset that needs x64."""
         return cls(_record(_SEAL, rows, offset), unit)
 
+    @classmethod
+    def joined(cls, codes: np.ndarray, figures: np.ndarray, unit: str | None) -> Self:
+        """The checks that `split` gave these parts of."""
+        codes = np.where(codes == 0, _SEAL, codes)[..., None]
+        return cls(np.concatenate([codes, figures], -1, dtype=np.float32), unit)  # type: ignore[arg-type]
+
+    def split(self) -> tuple[np.ndarray, np.ndarray, str | None]:
+        """The status as it would be with x64 on, the figures and the unit, on the host."""
+        record = np.asarray(self.record)
+        return np.where(record[..., 0] == _SEAL, 0, _status(record, np)), record[..., 1:], self.unit
+
     def counting(self, rows: ArrayLike) -> Self:
         """This failure, or a success with this number of rows."""
         return Check.passed(rows, self.record[2], self.unit).then(self)  # type: ignore[return-value]

@@ -1,0 +1,1 @@
+"""Saving and loading. `kinds.py` is the format, and docs/files.md describes it."""
