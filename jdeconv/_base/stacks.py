@@ -38,30 +38,31 @@ def is_member(result: Any) -> bool:
     return "_member" in vars(result)
 
 
-def each(function: Callable[..., Any], stack: Any, *alongside: Any) -> Any:
+def each(function: Callable[..., Any], stack: Any, *alongside: Any, in_turn: bool = False) -> Any:
     """`function(member, *its part of the others)` for every member, along the leading axes.
 
-    An answer without arrays, such as a list of names, is the same for all, and is given once.
+    An answer without arrays, such as a list of names, is the same for all, and is given once. A
+    function that needs the values themselves is called for the members `in_turn`.
     """
-    if not stack_shape(stack):
+    if not (shape := stack_shape(stack)[:1]):
         return function(stack, *alongside)
     mark, seen = {"_member": True} if is_plain(stack) else {}, []
 
     def visit(member: Any, *parts: Any) -> Any:
-        return each(function, member.replace(**_loose(stack) | mark), *parts)
+        return each(function, member.replace(**_loose(stack) | mark), *parts, in_turn=in_turn)
 
     def batched(*members: Any) -> Any:
         seen.append(found := visit(*members))
         return found if any(isinstance(x, Array) for x in jax.tree.leaves(found)) else None
 
+    if in_turn:
+        return _joined([visit(*_taken((stack, *alongside), shape, i)) for i in range(*shape)])
     try:
         found = jax.vmap(batched)(stack, *alongside)
     except jax.errors.JAXTypeError:
         if is_traced(stack, alongside):
             raise
-        # It needs the values themselves, as a table does.
-        shape = stack_shape(stack)[:1]
-        return _joined([visit(*_taken((stack, *alongside), shape, i)) for i in range(*shape)])
+        return each(function, stack, *alongside, in_turn=True)
     if not stack_shape(found):
         return seen[0] if found is None else found
     if not is_traced(found) and np.any(stack.ok) and not np.any(found.ok):
@@ -141,7 +142,8 @@ def _call_each(method: Any, stack: Any, *arguments: Any, **options: Any) -> Any:
         given.arguments.update(parts)
         return method(member, *given.args[1:], **given.kwargs)
 
-    return each(call, stack, own)
+    # A table would compile its columns for the whole stack before it was found to need values.
+    return each(call, stack, own, in_turn=method.__name__ in ("to_frame", "summary"))
 
 
 def _taken(tree: Any, shape: tuple[int, ...], places: Any) -> Any:

@@ -187,6 +187,7 @@ class FailedError(ValueError):
     """A failure that lies in the values, which under a transformation would be a status."""
 
     status = Status.OK
+    check: "Check"
 
 
 class Check(Pytree):
@@ -216,7 +217,8 @@ class Check(Pytree):
 
     def counting(self, rows: ArrayLike) -> Self:
         """This failure, or a success with this number of rows."""
-        return Check.passed(rows, self.record[2], self.unit).then(self)  # type: ignore[return-value]
+        counted = _record(_SEAL, rows, self.record[2])
+        return self.replace(record=jnp.where(self.record[0] == _SEAL, counted, self.record))
 
     def require(self, holds: ArrayLike, status: Status, a: ArrayLike = 0, b: ArrayLike = 0) -> Self:
         """Record `status`, with the figures `a` and `b`, unless `holds` or already failed."""
@@ -277,7 +279,7 @@ class Check(Pytree):
         found = None if is_traced(unless_traced) else self.read()
         if found and found[0]:
             error = FailedError(explain(*found))
-            error.status = found[0]
+            error.status, error.check = found[0], Check(concrete(self.record))
             raise error
 
 

@@ -19,7 +19,7 @@ from jdeconv._fits.normal_mixture import Mixture
 from jdeconv._rows.covariates import Terms
 from jdeconv._workflow.files import archive
 from jdeconv._workflow.files.entries import Fields
-from jdeconv._workflow.files.kinds import KINDS
+from jdeconv._workflow.files.kinds import ANY, KINDS
 from jdeconv._workflow.files.parts import TERMS
 from tests.workflow.samples import FOLDER, NOISE, SAMPLES, W, answer, expected
 
@@ -50,15 +50,22 @@ def test_every_sample_is_saved_again_with_all_that_it_held(path, x64):
 
 
 def descendants(node, children):
-    return {node}.union(*(descendants(child, children) for child in children(node)))
+    found, new = set(), {node}
+    while new:
+        found |= new
+        new = {child for node in new for child in children(node)} - found
+    return found
 
 
 def test_the_format_knows_every_class_and_field_and_the_docs_know_the_format():
-    for kind in KINDS.values():
-        for part in descendants(kind, lambda part: getattr(part, "parts", ())):
-            if isinstance(part, Fields):
-                assert set(part.declared()) == set(part.fields), part.cls
-        assert len(set(kind.names())) == len(kind.names())
+    parts = descendants(
+        ANY, lambda x: getattr(x, "parts", None) or getattr(x, "by_kind", {}).values()
+    )
+    names = [name for part in parts for name in [*part.names(), *getattr(part, "by_kind", ())]]
+    for part in parts:
+        assert len(set(part.names())) == len(part.names())
+        if isinstance(part, Fields):
+            assert set(part.declared()) == set(part.fields), part.cls
     bases = Density, Curve, Mixture, jd.noise.Observation
     classes = set().union(*(descendants(base, type.__subclasses__) for base in bases))
     final = {c for c in classes if not c.__subclasses__() and c.__module__.startswith("jdeconv")}
@@ -66,9 +73,8 @@ def test_the_format_knows_every_class_and_field_and_the_docs_know_the_format():
     assert unsaved <= {"Located", "_Density", "_Curve"}
     assert {str(archive.read(file)["kind"]) for file in FOLDER.glob("*.npz")} == set(KINDS)
     page = (Path(__file__).parents[2] / "docs/files.md").read_text()
-    names = " ".join([*KINDS, *(name for kind in KINDS.values() for name in kind.names())])
     quoted = " ".join(re.findall("`([^`\n]+)`", page))
-    assert set(re.findall(r"\w+", names)) <= set(re.findall(r"\w+", quoted))
+    assert set(re.findall(r"\w+", " ".join(names))) <= set(re.findall(r"\w+", quoted))
 
 
 def test_a_fit_comes_back_bit_for_bit_and_compiles_nothing_again(path, compilations):

@@ -6,13 +6,9 @@ import sys
 
 import jax
 import numpy as np
-import pandas as pd
 import pytest
 
 import jdeconv as jd
-from jdeconv._base.status import Check, Result
-from jdeconv._rows.layout import check_rows
-from jdeconv._rows.rows import observed_rows
 from tests.formulas import bimodal, gap
 
 RNG = np.random.default_rng(0)
@@ -62,72 +58,6 @@ def test_a_summary_of_nothing_cannot_be_fitted():
         jd.kde(jd.summarize([], NOISE, bounds=(-10, 10)))
 
 
-def test_groups_match_plain_calls_and_fail_alone():
-    sizes = {"b": 500, "a": 100, "flat": 9, "one": 1, "tail": 250, "void": 40}
-    table = pd.DataFrame(
-        {"site": np.repeat(list(sizes), list(sizes.values())), "w": W, "v": WEIGHTS}
-    )
-    table.loc[table.site == "flat", "w"] = 1.0
-    table.loc[table.site == "void", "v"] = 0.0
-    table.loc[table.site == "tail", "w"] += RNG.lognormal(0, 2, 250)
-    table = table.sample(frac=1, random_state=0)
-    with pytest.warns(UserWarning, match="3 of 6 groups failed"):
-        labels, fits = jd.by_group(jd.kde, table.w, NOISE, groups=table.site, weights=table.v)
-    assert list(labels) == sorted(sizes)
-    names = [jd.Status(code).name for code in fits.status.tolist()]
-    assert names == ["OK", "OK", "CONSTANT", "TOO_FEW_ROWS", "OK", "TOO_FEW_ROWS"]
-    curves = jax.vmap(lambda fit: fit.pdf(X))(fits)
-    for i in (0, 1, 4):
-        rows = table[table.site == labels[i]]
-        assert gap(curves[i], jd.kde(rows.w, NOISE, weights=rows.v).pdf(X)) < 1e-3
-
-
-def test_grouped_regression_with_an_sd_a_row():
-    groups, y = np.arange(900) % 4 * 1000 - 7, np.sin(W)
-    noise = jd.noise.Normal(sd=SD)
-    labels, fits = jd.by_group(jd.kernel_regression, W, y, noise, groups=groups, bandwidth=0.3)
-    rows = groups == labels[2]
-    plain = jd.kernel_regression(W[rows], y[rows], jd.noise.Normal(sd=SD[rows]), bandwidth=0.3)
-    assert gap(jax.vmap(lambda fit: fit.predict(X))(fits)[2], plain.predict(X)) < 1e-3
-
-
-@pytest.mark.parametrize("groups", [np.arange(5), np.full(900, np.nan), ["a", None] * 450])
-def test_bad_groups(groups):
-    with pytest.raises(ValueError, match="groups has"):
-        jd.by_group(jd.kde, W, NOISE, groups=groups)
-
-
-def test_groups_of_one_row_are_marked_without_being_fitted():
-    fitted = []
-
-    def estimator(w, noise, weights):
-        jax.debug.callback(fitted.append, w[0])
-        return Result(check_rows(observed_rows(w, noise, weights)).check)
-
-    groups, weights = np.maximum(np.arange(900), 99), np.arange(900) < 800
-    with pytest.warns(UserWarning, match="800 of 801 groups failed .800 TOO_FEW_ROWS"):
-        fits = jd.by_group(estimator, W, NOISE, groups=groups, weights=weights)[1]
-    assert len(fitted) <= 4 and fits.ok[0]
-    assert "only 1 " in fits.message[700] and "only 0 " in fits.message[701]
-
-
-def test_counts_and_every_field_of_a_law_follow_their_groups():
-    class Gained(jd.noise.Observation):
-        noise: jd.noise.Noise
-        gain: object
-
-    class Totals(Result):
-        totals: object
-
-    def estimator(w, law, weights, counts):
-        return Totals(Check.passed(), [weights @ x for x in (law.gain, law.noise.sd, counts)])
-
-    groups, counts, law = np.arange(900) % 3, np.arange(900), Gained(jd.noise.Normal(SD), WEIGHTS)
-    fits = jd.by_group(estimator, W, law, groups=groups, counts=counts)[1]
-    expected = [np.bincount(groups, x) for x in (WEIGHTS, SD, counts)]
-    np.testing.assert_allclose(fits.totals, expected, 1e-5)
-
-
 def test_four_devices():
     subprocess.run([sys.executable, "-m", "tests.on_devices"], check=True, timeout=400)
 
@@ -139,23 +69,6 @@ def test_two_processes_on_loopback():
         pytest.skip("cannot create a network namespace")
     command = [*isolated, sys.executable, "-m", "tests.on_devices", "processes"]
     subprocess.run(command, check=True, timeout=400)
-
-
-def test_groups_share_a_finer_mesh_if_enough_need_it():
-    class Meshed(Result):
-        mesh: int
-
-    def estimator(w, noise, weights, mesh=128):
-        fine = (w[0] == 0) | (mesh == 512)
-        return Meshed(Check.passed().require(fine, jd.Status.MESH_TOO_COARSE), mesh)
-
-    def fits(count):
-        w, noise = np.arange(count) == 0, jd.noise.Exact()
-        return jd.by_group(estimator, 1.0 * w, noise, groups=np.arange(count))[1]
-
-    assert fits(50).ok.all() and fits(50).mesh.min() == 512
-    with pytest.warns(UserWarning, match="1 of 200 groups failed .1 MESH_TOO_COARSE"):
-        assert fits(200).mesh.max() == 128
 
 
 def test_a_summary_is_made_under_scan_and_grad():

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 import jdeconv as jd
+from tests.workflow.samples import COV, FOLDER, PAIRS
 
 NOISE, KEY, X = jd.noise.Normal(sd=0.3), jax.random.key(0), np.linspace(-1, 3, 5)
 W = np.random.default_rng(0).normal(size=200)
@@ -110,3 +111,11 @@ def test_a_failure_stays_alone_and_shows_in_the_repr(fits, singles):
     assert lines[0] == "LikelihoodDensity(3 stacked, 1 failed)"
     assert lines[1].startswith("  [0] n=200") and lines[2] == "  [1] CONSTANT"
     assert len(repr(fits[np.zeros((20, 3), int)]).splitlines()) == 7
+
+
+@pytest.mark.slow
+def test_a_joint_posterior_makes_a_table_like_w():
+    w = pd.DataFrame(PAIRS[:3], list("uvw"), ["height", "mass"])
+    found = jd.load(FOLDER / "joint_density.npz").posterior(w, COV)
+    expected = pd.DataFrame(np.asarray(found.std()), w.index, w.columns)
+    pd.testing.assert_frame_equal(found.to_frame()["std"], expected)

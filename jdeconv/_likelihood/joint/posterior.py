@@ -21,6 +21,7 @@ from jdeconv._base.pytree import static
 from jdeconv._base.status import Result
 from jdeconv._laws.multivariate import coloured, measured_part
 from jdeconv._likelihood.joint.evidence import normalised
+from jdeconv._rows.covariates import columns_of
 from jdeconv._rows.vectors import Vectors, read_vectors
 
 _CHUNK = 512
@@ -143,6 +144,11 @@ class JointPosterior(Result):
     table: _Padded
     shape: tuple[int, ...] = static()
 
+    #: The labels of w's rows and columns. They are no part of the tree, so a transformation drops
+    #: them.
+    index = None
+    variables = None
+
     @classmethod
     def of(cls, fit: Any, w: Any, noise: Any) -> Self:
         plain, (d,) = numbers(w, "w", fit.check.unit), fit.offset.shape
@@ -155,7 +161,11 @@ class JointPosterior(Result):
         rows = jax.tree.map(lambda x: x.astype(dtype), rows).replace(check=rows.check)
         check = fit.check.then(rows.check)
         check.raise_if_failed(check, rows)
-        return cls(check, _Padded(check, fit, rows), plain.shape[:-1])
+        found = cls(check, _Padded(check, fit, rows), plain.shape[:-1])
+        if plain.ndim == 1:
+            return found
+        names = getattr(w, "column_names", getattr(w, "columns", ()))
+        return found.replace(index=index_of(w), variables=list(names))
 
     def mean(self) -> Array:
         """E(X | W), of shape (n, d): the shrunken estimates, with unmeasured ones filled in."""
@@ -190,6 +200,15 @@ class JointPosterior(Result):
         shape = np.broadcast_shapes(shape)
         draws = self.table.sample(jax.random.split(key, int(np.prod(shape))))
         return draws[:, : int(np.prod(self.shape))].reshape(*shape, *self.shape, draws.shape[-1])
+
+    def to_frame(self) -> Any:
+        """A pandas table whose parts `["mean"]` and `["std"]` are labelled as w was."""
+        import pandas
+
+        parts = {"mean": np.atleast_2d(self.mean()), "std": np.atleast_2d(self.std())}
+        names = self.variables or list(columns_of(parts["mean"], "x"))
+        columns = pandas.MultiIndex.from_product([list(parts), names])
+        return pandas.DataFrame(np.hstack(list(parts.values())), self.index, columns)
 
     def _trimmed(self, values: Array) -> Array:
         return values[: self.shape[0]] if self.shape else values[0]

@@ -175,18 +175,41 @@ class Under(Layout):
         return self.parts[0].read(entries, at + self.prefix)
 
 
+class Several(Layout):
+    """A tuple of any length, in `folder/0/`, `folder/1/` and so on."""
+
+    def __init__(self, folder: str, part: Any) -> None:
+        self.folder, self.parts = folder, [layout(part)]
+
+    def names(self) -> list[str]:
+        return self._item(0).names()
+
+    def write(self, value: Any, entries: Entries, at: str) -> None:
+        for k, item in enumerate(value):
+            self._item(k).write(item, entries, at)
+
+    def read(self, entries: Entries, at: str) -> Any:
+        found: list[Any] = []
+        while (item := self._item(len(found)).read(entries, at)) is not None:
+            found.append(item)
+        return tuple(found)
+
+    def _item(self, k: int) -> Layout:
+        return Maybe(Under(f"{self.folder}/{k}", self.parts[0]))
+
+
 class AnyKind(Layout):
     """An object of one of these kinds, which the entry `kind` names."""
 
     def __init__(self, kinds: dict[str, Any]) -> None:
-        self.kinds, self.kind = kinds, choice("kind", kinds)
+        self.by_kind, self.kind = kinds, choice("kind", kinds)
 
     def names(self) -> list[str]:
         return self.kind.names()
 
     def write(self, value: Any, entries: Entries, at: str) -> None:
         cls = type(value)
-        found = next((kind for kind in self.kinds.values() if kind.cls is cls), None)
+        found = next((kind for kind in self.by_kind.values() if kind.cls is cls), None)
         if found is None:
             own = isinstance(value, Pytree) and not cls.__module__.startswith("jdeconv.")
             raise TypeError(

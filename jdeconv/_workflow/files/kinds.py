@@ -18,6 +18,7 @@ from jdeconv._fourier.weighted.multivariate import WeightedMixture
 from jdeconv._fourier.weighted.univariate import WeightedDensity
 from jdeconv._laws import counts, estimated, families, limits
 from jdeconv._laws.multivariate import MultivariateNormal
+from jdeconv._likelihood import priors
 from jdeconv._likelihood.coefficients.families import Binomial, Normal, Poisson
 from jdeconv._likelihood.coefficients.hazards import Hazards
 from jdeconv._likelihood.coefficients.result import Coefficients
@@ -31,14 +32,24 @@ from jdeconv._likelihood.long_run.model import Model, Parameters
 from jdeconv._likelihood.long_run.scale import Logarithm
 from jdeconv._likelihood.long_run.table import Coding
 from jdeconv._likelihood.long_run.tabulated import Tabulated
-from jdeconv._likelihood.point_mass import PointMass
+from jdeconv._likelihood.point_mass import PointMass, WithPointMass
 from jdeconv._likelihood.regression import LikelihoodCurve
+from jdeconv._likelihood.uncertainty import Models, Population, Uncertainty
 from jdeconv._rows.rows import Rows
 from jdeconv._summary.grid import Grid, Resolution
 from jdeconv._summary.merging import RunningSummary
 from jdeconv._summary.summary import Summary
 from jdeconv._workflow import box_cox
-from jdeconv._workflow.files.entries import Always, AnyKind, Fields, Maybe, Under, choice, plain
+from jdeconv._workflow.files.entries import (
+    Always,
+    AnyKind,
+    Fields,
+    Maybe,
+    Several,
+    Under,
+    choice,
+    plain,
+)
 from jdeconv._workflow.files.parts import (
     AXIS,
     CHECK,
@@ -127,6 +138,20 @@ _TREND = Fields(
 )
 _CONDITIONAL = Fields(Conditional, trend=_TREND, pieces=PIECES, log_odds=Maybe("log_odds"))
 _POINT = Fields(PointMass, at=("value", Maybe("remainder")), log_odds="log_odds")
+_PRIORS: dict[str, Fields] = {}
+_PRIOR, _BARE = AnyKind(_PRIORS), {"penalty": Always(None), "start": Always(None)}
+_PRIORS["log_spline"] = Fields(priors.LogSpline, **_BARE, widths="widths")
+_PRIORS["sinh_arcsinh_pair"] = Fields(priors.Pair, **_BARE, **same("nodes widths"))
+_PRIORS["beta"] = Fields(priors.Beta, **_BARE, **same("design widths"))
+_PRIORS["with_point_mass"] = Fields(WithPointMass, **_BARE, rest=Under("rest", _PRIOR))
+_MODELS = Fields(Models, family=_PRIOR, theta="parameters", frame="root", strays="strays")
+_POPULATION = Fields(Population, frame="root", **same("rows size odds"))
+_UNCERTAINTY = Fields(
+    Uncertainty,
+    **same("nodes widths"),
+    models=Several("models", _MODELS),
+    population=Maybe(Under("trend", _POPULATION)),
+)
 _fit(
     "density",
     LikelihoodDensity,
@@ -136,9 +161,19 @@ _fit(
     bounded=plain("bounded", bool),
     point=Maybe(Under("point_mass", _POINT)),
     conditional=Maybe(Under("trend", _CONDITIONAL)),
+    uncertainty=Maybe(Under("uncertainty", _UNCERTAINTY)),
 )
 _LINE: dict[str, Any] = {"units": UNITS, "linear": LINEAR}
-_fit("curve", LikelihoodCurve, density=Under("density", ANY), cubics=CUBICS, **_LINE, **_RESPONSE)
+_fit(
+    "curve",
+    LikelihoodCurve,
+    density=Under("density", ANY),
+    cubics=CUBICS,
+    **_LINE,
+    **_RESPONSE,
+    frame=Maybe("curve_root"),
+    slope_frame=Maybe("slopes_root"),
+)
 _FAMILIES = {"normal": Normal, "binomial": Binomial, "poisson": Poisson, "cox": Hazards}
 _fit(
     "coefficients",
