@@ -34,7 +34,7 @@ def size(fit: Any) -> int:
     return sum(np.prod(shape) for shape in form(fit)[1:])
 
 
-def stack(parts: list[tuple[np.ndarray, Any]], count: int) -> Any:
+def stack(parts: list[tuple[Any, Any]], count: int) -> Any:
     """One stack on the host, from shorter ones of one `form`, each with its members' places."""
     found = [(places, dict(jax.tree.leaves_with_path(fits))) for places, fits in parts]
     fullest = max(range(len(found)), key=lambda k: len(found[k][1]))
@@ -47,7 +47,8 @@ def stack(parts: list[tuple[np.ndarray, Any]], count: int) -> Any:
         for places, piece in pieces:
             if fill is None:
                 whole[places] = piece[: len(places), :1]
-            whole[(places, *map(slice, piece.shape[1:]))] = piece[: len(places)]
+            index: Any = places, *map(slice, piece.shape[1:])
+            whole[index] = piece[: len(places)]
         return whole
 
     return jax.tree.map_with_path(joined, parts[fullest][1])

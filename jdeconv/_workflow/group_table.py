@@ -59,7 +59,7 @@ class Table:
         self.shared: dict[str, Any] = {}
         self.options: dict[str, Any] = {}
         self._indexed, self._named = {"groups": groups}, True
-        rows = {}
+        rows: dict[str, Any] = {}
         for name, x in given.items():
             if isinstance(x, Observation):
                 unit = unit_of(given.get("y")) if name == "y_noise" else self.unit

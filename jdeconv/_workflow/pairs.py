@@ -29,7 +29,7 @@ def draw_pairs(ax: Any, fit: Mixture, w: Any, noise: Any, weights: Any, look: Lo
         pair = fit.select([i, j])
         if dots is not None:
             panel.plot(*dots.T[[i, j]], ".", color="0.75", markersize=6 / d, zorder=1)
-        if dots is not None and sds.any():
+        if dots is not None and sds is not None and sds.any():
             some = slice(None, None, -(-len(dots) // _MOST_BARS))
             bars = *dots[some].T[[i, j]], *sds[some].T[[j, i]]
             panel.errorbar(*bars, "none", color="0.7", elinewidth=1.4 / d, zorder=1)

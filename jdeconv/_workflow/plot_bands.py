@@ -16,7 +16,7 @@ _DRAWS = 400
 def band_of_interval(ax: Any, band: Any, x: Any, look: Look) -> None:
     if x is None or np.ndim(x) != 1 or np.shape(x) != np.shape(band.low):
         raise ValueError("To draw a band, pass as x the points at which the statistic is a curve.")
-    _fill(ax, x, *(np.asarray(y) for y in (band.low, band.estimate, band.high)), band.level, look)
+    _fill(ax, x, np.array([band.low, band.estimate, band.high]), band.level, look)
 
 
 def band_of_draws(ax: Any, draws: Any, x: np.ndarray, level: float, look: Look) -> None:
@@ -24,7 +24,7 @@ def band_of_draws(ax: Any, draws: Any, x: np.ndarray, level: float, look: Look) 
     density = isinstance(draws, Density)
     curves = np.asarray(draws.pdf(x) if density else draws.predict(x))
     curves = curves[draws.check.split()[0] == 0]
-    _fill(ax, x, *np.quantile(curves, 0.5 + np.array([-0.5, 0, 0.5]) * level, 0), level, look)
+    _fill(ax, x, np.quantile(curves, 0.5 + np.array([-0.5, 0, 0.5]) * level, 0), level, look)
     ax.set(xlabel=ax.get_xlabel() or "x", ylabel=ax.get_ylabel() or ("density" if density else "y"))
 
 
@@ -51,12 +51,13 @@ def _uncertainty(fit: Any, otherwise: Any) -> Any:
     return getattr(fit, "uncertainty", getattr(fit, "frame", otherwise))
 
 
-def _fill(ax: Any, x: Any, low: Any, middle: Any, high: Any, level: float, look: Look) -> None:
+def _fill(ax: Any, x: Any, curves: np.ndarray, level: float, look: Look) -> None:
     """A band takes the colour of the nearest estimate that runs inside it, or draws its own."""
+    low, middle, high = curves
 
     def distance(line: Any) -> float:
-        order = np.argsort(line.get_xdata())
-        y = np.interp(x, *(np.asarray(values)[order] for values in line.get_data()))
+        points = line.get_xydata()[np.argsort(line.get_xdata())]
+        y = np.interp(x, points[:, 0], points[:, 1])
         return float(np.sum(np.abs(y - middle)) / (np.sum(high - low) + 1e-300))
 
     line = min((line for line in ax.lines if line in UNBANDED), key=distance, default=None)

@@ -15,14 +15,15 @@ _MOST_BARS = 150
 def curve_span(fit: Any, rows: Any) -> np.ndarray:
     """Points over the rows, or else over the X that the fit has seen."""
     if rows is not None:
-        ends = np.quantile(rows.w, [0.005, 0.995])
+        ends: Any = np.quantile(rows.w, [0.005, 0.995])
     elif hasattr(getattr(fit, "density", None), "quantile"):
         ends = fit.density.quantile([0.001, 0.999])
     elif isinstance(fit, Coefficients):
-        ends = fit.units.value(np.array([-3, 3]))
+        ends = fit.units.value(np.array([-3, 3]))  # type: ignore[arg-type]
     else:
         ends = fit.axis.value(fit.axis.starts[0] * np.array([1, -1]))
-    return np.linspace(*np.asarray(ends, float), POINTS)  # type: ignore[no-any-return]
+    low, high = np.asarray(ends).tolist()
+    return np.linspace(low, high, POINTS)
 
 
 def draw_curve(ax: Any, fit: Any, x: np.ndarray, rows: Any, look: Look) -> None:

@@ -77,8 +77,9 @@ def test_the_format_knows_every_class_and_field_and_the_docs_know_the_format():
     assert set(re.findall(r"\w+", " ".join(names))) <= set(re.findall(r"\w+", quoted))
 
 
+@pytest.mark.slow
 def test_a_fit_comes_back_bit_for_bit_and_compiles_nothing_again(path, compilations):
-    fit = jd.kde(W, NOISE, bandwidth=0.3)
+    fit = jd.density(W, NOISE)
     fit = fit.replace(check=fit.check.replace(unit="µg / L"))
     values = fit.pdf(W)
     jd.save(str(path), fit)
@@ -86,6 +87,7 @@ def test_a_fit_comes_back_bit_for_bit_and_compiles_nothing_again(path, compilati
         loaded = jd.load(str(path))
         np.testing.assert_array_equal(loaded.pdf(W), values)
     assert not seen and jax.tree.structure(loaded) == jax.tree.structure(fit)
+    np.testing.assert_equal(*jax.device_get([jax.tree.leaves(loaded), jax.tree.leaves(fit)]))
     assert os.listdir(path.parent) == ["fit"]
 
 

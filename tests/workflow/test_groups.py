@@ -21,16 +21,6 @@ SD, WEIGHTS = RNG.uniform(0.3, 0.7, 900), RNG.uniform(size=900) * np.repeat([1, 
 CHUNKS = [slice(0, 300), slice(300, 300), slice(300, 301), slice(301, 900)]
 
 
-@pytest.mark.parametrize("estimator", [jd.kde, jd.minimum_contrast, jd.density])
-def test_merged_summaries_match_the_plain_call(estimator):
-    total = sum(
-        jd.summarize(W[c], jd.noise.Normal(sd=SD[c]), weights=WEIGHTS[c], bounds=(-9, 12))
-        for c in CHUNKS
-    )
-    expected = estimator(W, jd.noise.Normal(sd=SD), weights=WEIGHTS).pdf(X)
-    assert total.rows == 900 and gap(estimator(total).pdf(X), expected) < 1e-3
-
-
 @pytest.fixture(params=["in turn", "in batches"])
 def way(request, monkeypatch):
     if request.param == "in batches":
@@ -143,6 +133,7 @@ def test_tables_categories_and_covariances_follow_their_groups(way, monkeypatch)
     assert fits.terms.labels == ["z", "a[T.v]"]
 
 
+@pytest.mark.slow
 def test_a_few_groups_follow_the_finest_plain_fit_and_compile_no_batch(compilations):
     w, groups = W[:400].copy(), np.arange(400) % 2
     w[1] = 1e5

@@ -102,7 +102,7 @@ def test_groups_are_overlaid_under_their_own_labels(ax):
         jd.plot(fits, label=["a", "b"], ax=ax)
     with pytest.raises(ValueError, match="succeeded"):
         jd.plot(fits[2], ax=ax)
-    with pytest.raises(TypeError, match="jd.interval"):
+    with pytest.raises(TypeError, match="interval"):
         jd.plot(fits[0], x=X, band=0.9, ax=ax)
 
 

@@ -64,7 +64,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     parts, structure = jax.tree.flatten(found, _is_computed)
     if not jax.config.read("jax_enable_x64"):
         _allow_rounding(list(filter(_is_computed, parts)), path)
-    found = structure.unflatten(_on_device(x) if _is_computed(x) else x for x in parts)
+    found = jax.tree.unflatten(structure, [_on_device(x) if _is_computed(x) else x for x in parts])
     return frozen(found) if freeze else found
 
 
