@@ -34,11 +34,10 @@ def in_turn(table: Table, call: Call, chosen: np.ndarray, finer: list[dict[str, 
             return error.check
         return jax.tree.map(np.asarray, fit)
 
-    with _progress(len(chosen)) as progress:
-        fits = [(fitted(k, {}), progress.update())[0] for k in range(len(chosen))]
+    fits = [fitted(k, {}) for k in _progress(len(chosen))]
     forms = {k: form(fit) for k, fit in enumerate(fits) if not isinstance(fit, Check)}
     if forms:
-        model = max((fits[k] for k in {x: k for k, x in forms.items()}.values()), key=size)
+        model = max({x: fits[k] for k, x in forms.items()}.values(), key=size)
     else:
         rows = table.padded(chosen[0], lengths[0])
         model = jax.eval_shape(call.__call__, rows, table.shared)
@@ -99,4 +98,4 @@ def _fit_batch(call: Call, devices: tuple[Any, ...], rows: Any, shared: Any) -> 
 
 
 def _progress(total: int) -> Any:
-    return tqdm(total=total, unit="group", delay=2, leave=False, disable=None)
+    return tqdm(range(total), unit="group", delay=2, leave=False, disable=None)

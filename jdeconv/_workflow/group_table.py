@@ -17,7 +17,6 @@ from jdeconv._likelihood.coefficients.columns import cluster_codes
 from jdeconv._likelihood.coefficients.result import Coefficients
 from jdeconv._rows.covariates import Encoded, Terms, columns_of
 from jdeconv._rows.labels import sorted_labels
-from jdeconv._rows.rows import given_y
 
 #: The keywords that have one value a row.
 _PER_ROW = "y", "time", "event", "weights", "counts", "offset", "clusters", "covariates"
@@ -64,8 +63,8 @@ class Table:
             if isinstance(x, Observation):
                 unit = unit_of(given.get("y")) if name == "y_noise" else self.unit
                 rows[name] = self._law(name, x, unit)
-            elif name in (*self.positional[2:], "noise") and isinstance(x, Pytree | None):
-                # glm takes a fit, or nothing, in place of a law.
+            elif name in (*self.positional[1:], "noise") and isinstance(x, Pytree | float | None):
+                # glm takes a fit, or nothing, in place of a law. Other estimators say why not.
                 self.shared[name] = x
             elif name in self.positional or (name in _PER_ROW and x is not None):
                 rows[name] = self._covariates(x) if name == "covariates" else self._column(name, x)
@@ -120,7 +119,7 @@ class Table:
         if name == "clusters":
             values = cluster_codes(values)
         unit = None if name == "counts" else unit_of(values)
-        array = numbers(given_y(values), name, unit)
+        array = numbers(values, name, unit)
         if name != "w" or not self.is_matrix:
             array = column(array, name, self.count)
         return array if array.dtype.kind == "f" else array.astype(float)

@@ -29,13 +29,13 @@ def draw_pairs(ax: Any, fit: Mixture, w: Any, noise: Any, weights: Any, look: Lo
         pair = fit.select([i, j])
         if dots is not None:
             panel.plot(*dots.T[[i, j]], ".", color="0.75", markersize=6 / d, zorder=1)
+        height = np.asarray(pair.pdf(np.stack(np.meshgrid(grids[i], grids[j]), -1)))
+        levels = np.unique(np.quantile(np.asarray(pair.pdf(draws[:, [i, j]])), 1 - _ENCLOSED))
+        panel.contour(grids[i], grids[j], height, levels, colors=[color], linewidths=2.4 / d)
         if dots is not None and sds is not None and sds.any():
             some = slice(None, None, -(-len(dots) // _MOST_BARS))
             bars = *dots[some].T[[i, j]], *sds[some].T[[j, i]]
             panel.errorbar(*bars, "none", color="0.7", elinewidth=1.4 / d, zorder=1)
-        height = np.asarray(pair.pdf(np.stack(np.meshgrid(grids[i], grids[j]), -1)))
-        levels = np.unique(np.quantile(np.asarray(pair.pdf(draws[:, [i, j]])), 1 - _ENCLOSED))
-        panel.contour(grids[i], grids[j], height, levels, colors=[color], linewidths=2.4 / d)
         panel.set(xlabel=_name(i), ylabel=_name(j))
         if d > 2:
             panel.set(xlim=grids[i, [0, -1]], ylim=grids[j, [0, -1]])

@@ -1,4 +1,4 @@
-"""Groups, merged summaries, devices and processes give what a plain call does."""
+"""Groups give what plain calls do."""
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ from tests.workflow import samples
 RNG = np.random.default_rng(0)
 W, X, NOISE = bimodal(900), np.linspace(-5, 5, 41), jd.noise.Normal(sd=0.5)
 SD, WEIGHTS = RNG.uniform(0.3, 0.7, 900), RNG.uniform(size=900) * np.repeat([1, 3, 0.5], 300)
-CHUNKS = [slice(0, 300), slice(300, 300), slice(300, 301), slice(301, 900)]
 
 
 @pytest.fixture(params=["in turn", "in batches"])

@@ -1,4 +1,4 @@
-"""Groups, merged summaries, devices and processes give what a plain call does."""
+"""Merged summaries, devices and processes give what a plain call does."""
 
 import shutil
 import subprocess
