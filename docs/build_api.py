@@ -38,7 +38,10 @@ RESULTS = {
         JointDensity,
         "components shares means covariances conditional modes posterior log_likelihood",
     ),
-    "A joint posterior": (JointPosterior, "mean cov var std sample mixtures log_likelihood"),
+    "A joint posterior": (
+        JointPosterior,
+        "mean cov var std sample mixtures log_likelihood to_frame",
+    ),
     "A long-run mean": (LongRunMean, "power correlation posterior"),
     "A curve": (Curve, "predict slope"),
     "A table of coefficients": (

@@ -8,6 +8,7 @@ from jdeconv._likelihood.long_run.estimator import long_run_mean
 from jdeconv._likelihood.regression import regression
 from jdeconv._optim.tune import tune
 from jdeconv._summary.merging import summarize
+from jdeconv._workflow.files.saving import load, save
 from jdeconv._workflow.frozen import frozen
 from jdeconv._workflow.groups import by_group
 from jdeconv._workflow.intervals import interval
@@ -36,12 +37,14 @@ __all__ = [
     "kde",
     "kernel_regression",
     "kernels",
+    "load",
     "long_run_mean",
     "minimum_contrast",
     "minimum_contrast_regression",
     "noise",
     "plot",
     "regression",
+    "save",
     "summarize",
     "to_numpyro",
     "tune",

@@ -31,6 +31,8 @@ class Term(NamedTuple):
 
     def encoded(self, values: Any) -> list[Any]:
         """Its columns, with NaN where a value is missing."""
+        if isinstance(values, Encoded):
+            return values.columns
         if self.levels is None:
             array = numbers(values, self.name, self.unit)
             return [column(array if array.ndim else array[None], self.name)]
@@ -39,12 +41,20 @@ class Term(NamedTuple):
         labels[gaps] = None
         places = {level: place for place, level in enumerate(self.levels)} | {None: np.nan}
         try:
-            codes = np.array([places[label] for label in labels], float)
+            # A saved fit holds labels such as dates and intervals as their text.
+            codes = np.array([places[x if x in places else str(x)] for x in labels], float)
         except KeyError as error:
             raise ValueError(
                 f"{self.name} has the category {error}, but the fit knows {self.levels}."
             ) from None
         return [np.where(gaps, np.nan, codes == k) for k in range(1, len(self.levels))]
+
+
+class Encoded(Pytree):
+    """A column that has been read already, so that its categories can pass through `vmap`."""
+
+    term: Term = static()
+    columns: list[Any]
 
 
 class Terms(Pytree):
@@ -59,7 +69,9 @@ class Terms(Pytree):
     def of(cls, table: Any) -> Self:
         """The terms of a data frame, a dict of columns, a matrix or one column."""
         terms = tuple(
-            Term(name, categories(x, name), None)
+            x.term
+            if isinstance(x, Encoded)
+            else Term(name, categories(x, name), None)
             if is_categorical(x)
             else Term(name, None, unit_of(x))
             for name, x in columns_of(table).items()

@@ -45,7 +45,7 @@ class Link(Pytree):
             return mesh.spread * jnp.sinh(matmul(masses, jnp.arcsinh(values / mesh.spread)))
 
         x = mesh.inner_nodes
-        link = cls(mesh.centre + typical(x - mesh.centre), jnp.ones_like(x[0]), limits)
+        link = cls(mesh.centre + typical(x - mesh.centre), jnp.ones_like(x[0]), limits, 0 * x[0])
         link = link.replace(spread=1.25 * typical(jnp.hypot(link(x), mesh.widths)))
         if point is None or limits is not None:
             return link
