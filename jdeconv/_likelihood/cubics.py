@@ -5,7 +5,7 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import horner, lookup
+from jdeconv._base.numerics import computed_once, horner, lookup
 from jdeconv._base.pytree import Pytree
 
 
@@ -33,6 +33,8 @@ class Cubics(Pytree):
 
     def piece_of(self, x: Array) -> Array:
         """The piece that holds x, or the nearest one."""
+        # Were x worked out again at each step, its rounding could send the search both ways.
+        x = computed_once(between(x, self.edges[0], self.edges[-1]))
         return jnp.searchsorted(self.edges[1:-1], x, side="right", method="scan_unrolled")
 
     def on(self, piece: Array, x: Array) -> Array:

@@ -1,7 +1,7 @@
 """From rows to evidence: the steps that every likelihood fit starts with, and their sizes."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,14 @@ from jdeconv._summary.summary import Summary
 R = TypeVar("R", bound=Result)
 
 _CELLS_A_NODE, _MOST_CELLS = 16, 2**15
+
+
+class FirstPass(NamedTuple):
+    layout: Layout
+    histogram: Histogram
+    rounding: Rounding
+    #: The sd that a summary's grid has added to the rows.
+    blur: Array
 
 
 class Study(Result):
@@ -82,7 +90,7 @@ def fit(
         rows, rounding = data if changed is None else changed, Rounding.none(histogram)
         if may_need(histogram.tied):
             rounding = _rounding(histogram)
-        found = layout, histogram, rounding, blur
+        found = FirstPass(layout, histogram, rounding, blur)
         return _estimated(estimate, rows, found, support, plan.mesh, sized, options)
 
     return planned(attempt, plan_for(cells, mesh or COARSE), finer, data, support, *options)
@@ -90,13 +98,19 @@ def fit(
 
 @overlapped("estimate", "cells", "sized")
 def _estimated(
-    estimate: Any, rows: Any, found: Any, support: Support, cells: int, sized: bool, options: Any
+    estimate: Any,
+    rows: Any,
+    found: FirstPass,
+    support: Support,
+    cells: int,
+    sized: bool,
+    options: Any,
 ) -> Any:
     # Rows that share one error law are all in the histogram, whose shape is always the same.
     source = rows if rows.per_row else rows.noise
     # The chance of being recorded is not pooled by size.
     varied = any(map(jnp.ndim, rows.noise.size().values())) and not any(rows.noise.hides)
-    return estimate(_study(source, *found, support, cells, sized and varied), rows, *options)
+    return estimate(_study(source, found, support, cells, sized and varied), rows, *options)
 
 
 @compiled(lightly=True)
@@ -133,16 +147,8 @@ def _from_summary(summary: Summary, cells: int) -> tuple[Rows, Layout, Histogram
 
 
 @compiled("cells", "sized", lightly=True)
-def _study(
-    rows: Any,
-    layout: Layout,
-    histogram: Histogram,
-    rounding: Rounding,
-    blur: Array,
-    support: Support,
-    cells: int,
-    sized: bool = False,
-) -> Study:
+def _study(rows: Any, found: FirstPass, support: Support, cells: int, sized: bool) -> Study:
+    layout, histogram, rounding, blur = found
     if isinstance(rows, Rows) and isinstance(rows.noise, Noise):
         layout = _with_moving_sds(layout, rows.rows())
     units, weighed = histogram.units, layout

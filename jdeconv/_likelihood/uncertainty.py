@@ -157,11 +157,12 @@ def with_masses(fit: Any, masses: Array) -> Any:
 def _over_rows(fit: Any, conditional: Any, weights: Array) -> Any:
     """The fit of the whole population, changed as this `conditional` changes that of a few rows."""
     rows, nodes = fit.uncertainty.population.rows, fit.pieces.nodes
-    new, new_odds = conditional.mixed(conditional.at(rows), weights, nodes)
-    old, old_odds = fit.conditional.mixed(fit.conditional.at(rows), jnp.ones_like(weights), nodes)
+    new, new_odds = conditional.mixed_logs(conditional.at(rows), weights, nodes)
+    even = jnp.ones_like(weights)
+    old, old_odds = fit.conditional.mixed_logs(fit.conditional.at(rows), even, nodes)
     # The few rows leave stretches that only the whole sample fills.
     logs = fit.pieces.log(nodes)
-    after, before = (jnp.logaddexp(part.log(nodes), logs - 4) for part in (new, old))
+    after, before = (jnp.logaddexp(part, logs - 4) for part in (new, old))
     pieces = Pieces.through(nodes, logs + after - before, fit.pieces.low, fit.pieces.high)
     point = fit.point and fit.point._replace(log_odds=fit.point.log_odds + new_odds - old_odds)
     return fit.replace(pieces=pieces, point=point, conditional=conditional, uncertainty=None)

@@ -77,6 +77,11 @@ class Conditional(Pytree):
 
     def mixed(self, moves: Move, weights: Array, nodes: Array) -> tuple[Pieces, Array]:
         """The same over many moves, tabulated at these nodes."""
+        logs, log_odds = self.mixed_logs(moves, weights, nodes)
+        return Pieces.through(nodes, logs, self.pieces.low, self.pieces.high), log_odds
+
+    def mixed_logs(self, moves: Move, weights: Array, nodes: Array) -> tuple[Array, Array]:
+        """The same as a log density at the nodes."""
         link, widths = self.trend.link, slopes_of(nodes)
         # The slope of a move can be infinite on a bound.
         inner = nodes.at[0].add(widths[0] / 4).at[-1].add(-widths[-1] / 4)
@@ -92,6 +97,4 @@ class Conditional(Pytree):
 
         null, others = (weights * jax.nn.sigmoid(sign * moves.log_odds) for sign in (1, -1))
         total = fold_chunks(visit, (moves, others / others.sum()), CHUNK)
-        ends = self.pieces.low, self.pieces.high
-        pieces = Pieces.through(nodes, jnp.log(total / widths + 1e-30), *ends)
-        return pieces, jnp.log(null.sum() / others.sum())
+        return jnp.log(total / widths + 1e-30), jnp.log(null.sum() / others.sum())
