@@ -4,6 +4,7 @@ Each estimates the integrated squared error from ψ, the deconvolved characteris
 V, its variance. Integrals are (1/2π) ∫ dt. Inside a criterion, lengths are in cells.
 """
 
+import math
 from typing import Any, ClassVar, Self
 
 import jax
@@ -18,6 +19,7 @@ from jdeconv._fourier.spectrum import Spectrum
 from jdeconv._fourier.standard_deviations import StandardDeviations, for_a_density
 from jdeconv._laws.kernels import Kernel
 from jdeconv._optim.criterion import Criterion
+from jdeconv._optim.tune import minimise
 from jdeconv._summary.summary import Summary
 
 KAPPA, LAMBDA = 2.5, 1.0
@@ -41,6 +43,12 @@ class DensityCriterion(Criterion):
     @classmethod
     def _of(cls, spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Self:
         raise NotImplementedError
+
+    @classmethod
+    def chosen(cls, summary: Summary, kernel: Kernel) -> tuple[Array, Check]:
+        """The minimiser for these data, and any failure."""
+        tuned = minimise(cls.of(summary, kernel))
+        return tuned.bandwidth, tuned.check
 
     def error(self, h: Array) -> Array:
         """The formula."""
@@ -75,15 +83,37 @@ class PlugIn(DensityCriterion):
         return pilots.integrated_variance(self.spectrum, self.kernel, h) + bias / 4
 
     @classmethod
+    def chosen(cls, summary: Summary, kernel: Kernel) -> tuple[Array, Check]:
+        # The variance falls ever more slowly than h⁴ rises, so the slope has one root, and there is
+        # no basin to scan for.
+        spectrum, sds = Spectrum.of(summary), for_a_density(summary)
+        check, log_roughness, low, _ = cls._piloted(spectrum, kernel, sds)
+        log_bias = log_roughness + 2 * math.log(pilots.second_moment(kernel))
+
+        def balance(u: Array, slope: Array) -> Array:
+            return jnp.log(jnp.maximum(-slope, 1e-30)) - 4 * u - log_bias
+
+        h = pilots.raised_above_noise(spectrum, kernel, sds, low, balance)
+        return check.mask(h * spectrum.step), check
+
+    @classmethod
     def _of(cls, spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations) -> Self:
+        check, log_roughness, low, high = cls._piloted(spectrum, kernel, sds)
+        low = pilots.raised_above_noise(spectrum, kernel, sds, low)
+        return cls._between(check, spectrum, kernel, low, high, log_roughness)
+
+    @classmethod
+    def _piloted(
+        cls, spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations
+    ) -> tuple[Check, Array, Array, Array]:
+        """Any failure, log θ₂, and the bandwidths between which the minimum lies."""
         least = pilots.above_rounding(spectrum, kernel, sds)
         check, log_roughness = sds.check, pilots.normal_roughness(2, sds.x)
         if cls.piloted:
             check, _, log_roughness = pilots.two_stage(spectrum, kernel, sds, least)
         h = pilots.error_free(spectrum, kernel, log_roughness)
         high = 2 * h + kernel.support**0.5 * 2 * sds.noise
-        low = pilots.raised_above_noise(spectrum, kernel, sds, jnp.maximum(0.8 * h, least))
-        return cls._between(check, spectrum, kernel, low, high, log_roughness)
+        return check, log_roughness, jnp.maximum(0.8 * h, least), high
 
     def checked(self, h: Array) -> Check:
         # The formula no longer looks at the data, so the grid sets no limit.

@@ -6,7 +6,7 @@ from jax import Array
 
 from jdeconv._base.chunks import fold_chunks
 from jdeconv._base.containers import CHUNK
-from jdeconv._base.numerics import cell_of, is_double
+from jdeconv._base.numerics import cell_of, computed_once, is_double, matmul
 from jdeconv._base.splines import add_stencils, lagrange_pieces, stencil
 
 
@@ -23,12 +23,14 @@ def condensed(
     pitch = 2 * reach / (nodes - taps)
 
     def visit(rows: tuple[Array, ...], _: int) -> list[Array]:
-        first, u = cell_of((rows[0] + reach) / pitch, nodes - taps + 1)
-        shares = stencil(lagrange_pieces(taps, z.dtype), u - 0.5)
-        return [add_stencils((nodes,), first[:, None], shares * v[:, None]) for v in rows[1:]]
+        z, y, v = rows
+        first, u = cell_of((z + reach) / pitch, nodes - taps + 1)
+        shares = computed_once(stencil(lagrange_pieces(taps, z.dtype), u - 0.5))
+        combs = [add_stencils((nodes,), first[:, None], shares * x[:, None]) for x in (v, v * y)]
+        return [*combs, matmul(v * y, y)]
 
-    totals, sums = fold_chunks(visit, (z, weights, weights * y), CHUNK)
-    square = jnp.sum(weights * y**2) / weights.sum()
+    totals, sums, squares = fold_chunks(visit, (z, y, weights), CHUNK)
+    square = squares / totals.sum()
     size, signs = jnp.sqrt(jnp.where(square > 0, square, 1)), np.array([[1], [-1]], z.dtype)
     places = pitch * (np.arange(nodes, dtype=z.dtype) - (taps // 2 - 1)) - reach
     levels = jnp.broadcast_to(jnp.where(square > 0, size, 0) * signs, (2, nodes))

@@ -10,7 +10,6 @@ from jdeconv._fourier.bandwidths import SELECTORS, DensityCriterion
 from jdeconv._fourier.smoothing import Selector
 from jdeconv._laws.kernels import BandLimited, Kernel, Sinc, checked_kernel
 from jdeconv._laws.noise import Noise
-from jdeconv._optim.tune import minimise
 from jdeconv._summary.plan import data_of, fit
 from jdeconv._summary.summary import Summary
 
@@ -37,7 +36,7 @@ def _builder(name: str, default: Kernel) -> Any:
 def _criterion(summary: Summary, kernel: Kernel, selector: Selector) -> DensityCriterion:
     criterion = SELECTORS[selector.name].of(summary, kernel)
     # Ask for a finer grid now if `tune` would need one, while the rows are still at hand.
-    search = minimise(jax.lax.stop_gradient(criterion)).check
+    _, search = criterion.chosen(jax.lax.stop_gradient(summary), kernel)
     coarse = search.status == Status.GRID_TOO_COARSE
     return criterion.replace(check=criterion.check.then(search.only_if(coarse)))
 

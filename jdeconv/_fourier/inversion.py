@@ -1,9 +1,10 @@
 """From a band-limited spectrum to a function that can be evaluated anywhere."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,15 @@ from jax import Array
 from jdeconv._base.numerics import gauss_legendre, horner, is_double
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.splines import bspline_transform
+from jdeconv._base.tracing import in_any_of_batch
 from jdeconv._fits.spline import Spline
 from jdeconv._fourier import nufft
 from jdeconv._fourier.spectrum import Spectrum
 from jdeconv._laws.kernels import Kernel
+
+T = TypeVar("T")
+
+_FEW_CELLS = 1024
 
 
 class Inverse(Pytree):
@@ -33,7 +39,11 @@ class Inverse(Pytree):
     edge_width: Array
 
     def __call__(self, z: Array) -> Array:
-        return jnp.where(self.spline.covers(z), self.spline(z), self._ringing(z, self.edge))
+        return jnp.where(self.is_tabulated(z), self.spline(z), self._ringing(z, self.edge))
+
+    def is_tabulated(self, z: Array) -> Array:
+        """Whether the spline gives f at z. It is centred on 0, but for any padding on its right."""
+        return ~((z < self.spline.start) | (z > -self.spline.start - self.spline.width))
 
     def tail_integral(self, z: Array) -> Array:
         """∫ f from −∞ to z on the left of the spline, and −∫ f from z to ∞ on its right."""
@@ -75,6 +85,28 @@ def invert(
     coefficients = nufft.onto_grid(angles, amplitudes, cells)
     spline = Spline(coefficients, (order // 2 - 1 - cells // 2) * width, width, order)
     return Inverse(spline, band, values[len(t) :], edge_width)
+
+
+def in_the_detail_needed(estimate: Callable[[Spectrum], T], spectrum: Spectrum, band: Array) -> T:
+    """`estimate(spectrum)`, quickly if its band takes only a small part of a very fine grid.
+
+    A grid that cannot be refined is made for the worst case. Most bands need a far shorter spline,
+    which is then padded with zeros, because shapes cannot depend on values.
+    """
+    fine = spectrum.grid.resolution
+    if fine.refinable or fine.cells < 8 * _FEW_CELLS:
+        return estimate(spectrum)
+    coarse = dataclasses.replace(fine, cells=_FEW_CELLS, refine=fine.size // _FEW_CELLS)
+    whole = jax.jit(lambda: estimate(spectrum))
+
+    def padded(short: Array, like: Any) -> Array:
+        return jnp.pad(short, (0, like.size - short.size)) if short.ndim == 1 else short
+
+    def quickly() -> T:
+        found = estimate(spectrum.replace(grid=spectrum.grid.replace(resolution=coarse)))
+        return jax.tree.map(padded, found, whole.eval_shape())
+
+    return jax.lax.cond(in_any_of_batch(jax.lax.stop_gradient(band) > coarse.top), whole, quickly)
 
 
 def _fft_size(least: float) -> int:

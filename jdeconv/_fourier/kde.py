@@ -10,13 +10,12 @@ from jax import Array
 from jdeconv._base.compilation import compiled
 from jdeconv._base.status import Check
 from jdeconv._fourier.bandwidths import SELECTORS
-from jdeconv._fourier.inversion import Inverse, invert
+from jdeconv._fourier.inversion import Inverse, in_the_detail_needed, invert
 from jdeconv._fourier.linear_density import LinearDensity
 from jdeconv._fourier.smoothing import Selector, smoothing_option
 from jdeconv._fourier.spectrum import Spectrum
 from jdeconv._laws.kernels import BandLimited, Kernel, checked_kernel
 from jdeconv._laws.noise import Noise
-from jdeconv._optim.tune import minimise
 from jdeconv._summary.plan import data_of, fit
 from jdeconv._summary.summary import Summary
 
@@ -76,8 +75,13 @@ def kde(
 @compiled()
 def _kde(summary: Summary, kernel: Kernel, bandwidth: Array | Selector) -> KernelDensity:
     spectrum, bandwidth, check = chosen_bandwidth(summary, kernel, bandwidth)
-    raw = linear_estimate(spectrum, kernel, bandwidth / spectrum.step)
-    return KernelDensity.nearest_to(raw, spectrum.grid.axis, check, bandwidth=bandwidth)
+    h = bandwidth / spectrum.step
+
+    def density(spectrum: Spectrum) -> KernelDensity:
+        raw = linear_estimate(spectrum, kernel, h)
+        return KernelDensity.nearest_to(raw, spectrum.grid.axis, check, bandwidth=bandwidth)
+
+    return in_the_detail_needed(density, spectrum, spectrum.band(kernel, h))
 
 
 def chosen_bandwidth(
@@ -86,6 +90,5 @@ def chosen_bandwidth(
     """The spectrum, the bandwidth in the data's units, and whether the two go together."""
     spectrum, check = Spectrum.of(summary), summary.check
     if isinstance(bandwidth, Selector):
-        tuned = minimise(SELECTORS[bandwidth.name].of(summary, kernel))
-        bandwidth, check = tuned.bandwidth, tuned.check
+        bandwidth, check = SELECTORS[bandwidth.name].chosen(summary, kernel)
     return spectrum, bandwidth, spectrum.checked(check, kernel, bandwidth / spectrum.step)

@@ -10,8 +10,8 @@ from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import horner, lookup
 from jdeconv._base.status import Check, Status
 from jdeconv._fits.density import Points, SplineDensity
-from jdeconv._fits.positive_part import water_level
 from jdeconv._fourier.inversion import Inverse
+from jdeconv._fourier.water_level import water_level
 from jdeconv._summary.axis import Axis
 
 
@@ -50,4 +50,4 @@ class LinearDensity(SplineDensity):
         primitive = [c * (spline.width / (p + 1)) for p, c in enumerate(spline.polynomials())]
         before = raw.tail_integral(spline.start) + jnp.cumsum(jnp.pad(sum(primitive), (1, 0)))
         inside = lookup(before, index) + u * horner([lookup(c, index) for c in primitive], u)
-        return jnp.where(spline.covers(z), inside, (z > 0) + raw.tail_integral(z))
+        return jnp.where(raw.is_tabulated(z), inside, (z > 0) + raw.tail_integral(z))

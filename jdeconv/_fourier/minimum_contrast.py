@@ -16,9 +16,11 @@ from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._fits.positive_part import above
+from jdeconv._fourier.inversion import in_the_detail_needed
 from jdeconv._fourier.kde import chosen_bandwidth, linear_estimate
 from jdeconv._fourier.sinc_series import ContrastDensity, TruncatedContrastDensity, sum_of
 from jdeconv._fourier.smoothing import Selector, smoothing_option
+from jdeconv._fourier.spectrum import Spectrum
 from jdeconv._laws.kernels import Sinc
 from jdeconv._laws.noise import Noise
 from jdeconv._summary.plan import data_of, fit
@@ -66,22 +68,28 @@ def _minimum_contrast(summary: Summary, cutoff: Any, k0: int | None) -> Contrast
         valid = summary.check.require_positive(cutoff)
         summary, bandwidth = summary.replace(check=valid), 1 / cutoff
     spectrum, h, check = chosen_bandwidth(summary, Sinc(), bandwidth)
-    raw, axis = linear_estimate(spectrum, Sinc(), h / spectrum.step), spectrum.grid.axis
-    shares = summary.comb.sum(1) / summary.comb.sum()
+    axis, shares = spectrum.grid.axis, summary.comb.sum(1) / summary.comb.sum()
     centre = axis.from_unfolded(jnp.sum(shares * axis.unfold(summary.grid.z)))
-    full = ContrastDensity.nearest_to(raw, axis, check, cutoff=1 / h, centre=centre)
-    if k0 is None:
-        return full
 
+    def density(spectrum: Spectrum) -> ContrastDensity:
+        raw = linear_estimate(spectrum, Sinc(), h / spectrum.step)
+        return ContrastDensity.nearest_to(raw, axis, check, cutoff=1 / h, centre=centre)
+
+    if k0 is None:
+        return in_the_detail_needed(density, spectrum, spectrum.step / h)
+
+    full = density(spectrum)
     terms = full.coefficients_up_to(k0)
 
     def series(z: Array) -> Array:
         distance = (axis.unfold(z) * axis.step - (centre - axis.offset - axis.home)) / (math.pi * h)
         return sum_of(jnp.sinc, terms, distance) * axis.step / jnp.sqrt(math.pi * h)
 
-    spline = raw.spline.refitted(series)
+    spline = full.spline.refitted(series)
     # Too few terms can leave less than mass 1, which no lowering of the curve can mend.
     mass = above(spline.polynomials(), jnp.zeros_like(h)).mass().sum() * spline.width
     spline = spline.replace(coefficients=spline.coefficients / jnp.minimum(mass, 1))
     fields = {"cutoff": 1 / h, "centre": centre, "terms": terms}
-    return TruncatedContrastDensity.nearest_to(raw.replace(spline=spline), axis, check, **fields)
+    return TruncatedContrastDensity.nearest_to(
+        full.tails.replace(spline=spline), axis, check, **fields
+    )

@@ -21,6 +21,7 @@ from jdeconv._base.splines import add_stencils, stencil
 TOP = 1.6
 
 
+@jax.jit
 def prepare(comb: Array) -> Array:
     """The table from which `at` reads Σ comb[m] exp(it(m − M/2)), for M cells along axis 0."""
     cells, taps = len(comb), _taps(comb.dtype)
@@ -32,15 +33,16 @@ def prepare(comb: Array) -> Array:
     return jnp.stack([spectrum.real, spectrum.imag])
 
 
-def at(table: Array, cells: int, t: Array) -> Array:
-    """The sum at frequencies 0 ≤ t ≤ TOP. Any further axes of the comb come last."""
+def at(table: Array, cells: int, t: Array, blur: Array) -> Array:
+    """The sum at frequencies 0 ≤ t ≤ TOP, over `blur`. Any further axes of the comb come last."""
     index, u = cell_of(t * (cells / math.pi), _frequencies(cells))
-    u = u.reshape(u.shape + (1,) * (table.ndim - 2))
-    weights = [horner(piece, u - 0.5) for piece in _window(t.dtype).T]
-    real, imaginary = (
-        sum(weight * lookup(part, index + tap) for tap, weight in enumerate(weights))
-        for part in table
-    )
+    u, blur = (x.reshape(x.shape + (1,) * (table.ndim - 2)) for x in (u - 0.5, blur))
+    # The window is symmetric, so opposite taps share the even and odd parts of one polynomial.
+    pieces, square = _window(t.dtype).T[: _taps(t.dtype) // 2], u * u
+    parts = [(horner(piece[::2], square), u * horner(piece[1::2], square)) for piece in pieces]
+    weights = [even + odd for even, odd in parts] + [even - odd for even, odd in parts[::-1]]
+    taps = [(weight, index + tap) for tap, weight in enumerate(weights)]
+    real, imaginary = (sum(v * lookup(part, k) for v, k in taps) / blur for part in table)
     return jax.lax.complex(real, imaginary)
 
 

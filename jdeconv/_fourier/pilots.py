@@ -1,6 +1,7 @@
 """The pilot estimates and rules of thumb from which bandwidth criteria start."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.numerics import gauss_legendre, matmul, squared
-from jdeconv._base.roots import falling_root
+from jdeconv._base.roots import Scalar, falling_root, with_slope
 from jdeconv._base.status import Check
 from jdeconv._fourier.spectrum import Spectrum, resolves
 from jdeconv._fourier.standard_deviations import StandardDeviations
@@ -19,33 +20,40 @@ from jdeconv._laws.kernels import BandLimited, Kernel
 _MOST_ADDED = 0.25
 
 
-def integrated_variance(spectrum: Spectrum, kernel: Kernel, h: Array, r: Array | int = 0) -> Array:
-    """h^2r ∫ t^2r φ_K² V: the integrated variance of the r-th derivative, free of overflow."""
+def integrated_variance(
+    spectrum: Spectrum, kernel: Kernel, h: Array, factor: Scalar = jnp.ones_like
+) -> Array:
+    """∫ φ_K² V, the integrated variance, with any further `factor(ht)`."""
     u, weights = gauss_legendre(24 if spectrum.dtype.itemsize == 4 else 64, spectrum.dtype)
     band = spectrum.band(kernel, h)
     ht = jax.lax.stop_gradient(h * band) * u
-    terms = ht ** (2 * r) * kernel.profile(ht) ** 2 * spectrum.variance(ht / h)
+    terms = factor(ht) * kernel.profile(ht) ** 2 * spectrum.variance(ht / h)
     return matmul(terms, weights) * band / math.pi
 
 
 def raised_above_noise(
-    spectrum: Spectrum, kernel: Kernel, sds: StandardDeviations, low: Array
+    spectrum: Spectrum,
+    kernel: Kernel,
+    sds: StandardDeviations,
+    low: Array,
+    balance: Callable[[Array, Array], Array] | None = None,
 ) -> Array:
     """`low`, raised until the estimate is no longer mostly noise.
 
-    Where the error is large, noise in a pilot can pass for roughness and ask for more noise.
+    Where the error is large, noise in a pilot can pass for roughness and ask for more noise. It is
+    also raised until any `balance(log h, the variance's slope in log h)` has fallen to 0.
     """
     allowed = _MOST_ADDED / (2 * math.sqrt(math.pi) * sds.w)
     sampling = _energy(kernel, spectrum.dtype) / spectrum.effective_size
 
     def excess(u: Array) -> Array:
-        h = jnp.exp(u)
-        return jnp.log(integrated_variance(spectrum, kernel, h) / (allowed + sampling / h))
+        variance, slope = with_slope(lambda u: integrated_variance(spectrum, kernel, jnp.exp(u)), u)
+        noisy = jnp.log(variance / (allowed + sampling * jnp.exp(-u)))
+        return jnp.maximum(noisy, balance(u, slope)) if balance else noisy
 
-    floor = jax.lax.stop_gradient(jnp.log(jnp.maximum(low, spectrum.smallest_bandwidth(kernel))))
+    low = jnp.maximum(jax.lax.stop_gradient(low), spectrum.smallest_bandwidth(kernel))
     start = jnp.log(kernel.support * sds.noise / 4 + 1e-3)
-    root, found = falling_root(excess, start, floor)
-    return jnp.where(found, jnp.exp(root), jax.lax.stop_gradient(low))
+    return jnp.exp(falling_root(excess, start, jnp.log(low))[0])
 
 
 def _energy(kernel: Kernel, dtype: Any) -> Array:
@@ -87,9 +95,13 @@ def two_stage(
     def stage(state: tuple[Array, Array], r: Array) -> tuple[tuple[Array, Array], Array]:
         start, log_next = state
 
+        def derivative(s: Array) -> Array:
+            """s^2r at s = ht, which is free of overflow as t^2r is not."""
+            return s**4 * jnp.where(r == 3, s**2, 1)
+
         def balance(u: Array) -> Array:
             """log V_r(h) − log(h² μ₂ θ_(r+1))."""
-            variance = integrated_variance(spectrum, kernel, jnp.exp(u), r)
+            variance = integrated_variance(spectrum, kernel, jnp.exp(u), derivative)
             return jnp.log(variance) - (2 * r + 2) * u - log_moment - log_next
 
         u, _ = falling_root(balance, start, floor)
@@ -97,7 +109,7 @@ def two_stage(
         band = spectrum.band(kernel, h)
         t, weights = spectrum.rule(band)
         power = squared(kernel.profile(h * t) * spectrum.deconvolved(t))
-        log_roughness = jnp.log(jnp.sum(weights * (h * t) ** 4 * (h * t) ** (2 * r - 4) * power))
+        log_roughness = jnp.log(jnp.sum(weights * derivative(h * t) * power))
         return (u - 0.15, log_roughness - 2 * r * u), h
 
     start = jnp.log(1.2 * typical(spectrum, kernel, sds))

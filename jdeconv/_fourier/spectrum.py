@@ -1,5 +1,6 @@
 """The summary in the frequency domain, where deconvolution is division."""
 
+import functools
 import math
 from typing import Any, Self
 
@@ -62,8 +63,7 @@ class Spectrum(Pytree):
         """Σ v exp(itW) for each level, along a new last axis."""
         resolution = self.grid.resolution
         t = jnp.minimum(t, nufft.TOP)
-        blur = bspline_transform(t, resolution.order)
-        return nufft.at(self.table, resolution.size, t) / blur[..., None]
+        return nufft.at(self.table, resolution.size, t, bspline_transform(t, resolution.order))
 
     def noise_cf(self, t: Array) -> Array:
         """The characteristic function of the centred error for each level."""
@@ -118,6 +118,7 @@ class Spectrum(Pytree):
             [(fixed - start) * weights, (band - fixed) * edge_weights]
         ) / math.pi
 
+    @functools.partial(jax.jit, static_argnames="power")
     def smallest_bandwidth(self, kernel: Kernel, power: int = 1) -> Array:
         """Below this, φ_U has a zero in the band, or is too small to divide by."""
         best = self.noise.replace(sd=self.noise.sd[jnp.argmax(self.shares != 0)])

@@ -35,13 +35,12 @@ def standard_deviations(summary: Summary) -> StandardDeviations:
     sd = summary.noise.sd / step
     z = jnp.clip(summary.grid.axis.unfold(summary.grid.z), -1e8, 1e8)
 
-    trust = jnp.ones_like(sd)
+    shares, trust = summary.comb.sum(0), jnp.ones_like(sd)
     if len(sd) > 1:
-        shares = summary.comb.sum(0)
         centre = z[jnp.argmax((summary.comb / (1 + sd)).sum(1))]
         first, second = ((summary.comb * (z[:, None] - centre) ** p).sum(0) for p in (1, 2))
         trust = trust_by_size(shares, first, second, sd)
-    total = (summary.comb * trust).sum()
+    total = (shares * trust).sum()
     comb = (summary.comb * trust).sum(1) / total
     size = total**2 / (summary.squares * trust**2).sum()
 
@@ -49,7 +48,7 @@ def standard_deviations(summary: Summary) -> StandardDeviations:
         return ((comb * (z - (comb * z).sum()) ** 2).sum() - blur) * size / (size - 1)
 
     variance = variance_of(z)
-    noise_variance = jax.nn.relu((summary.comb.sum(0) * trust * sd**2).sum() / total)
+    noise_variance = jax.nn.relu((shares * trust * sd**2).sum() / total)
     check = summary.check.require(size > 1.001, Status.TOO_FEW_ROWS, size, 2)
     sd_w, sd_noise = jnp.sqrt(variance), jax.lax.stop_gradient(jnp.sqrt(noise_variance))
 
@@ -60,7 +59,7 @@ def standard_deviations(summary: Summary) -> StandardDeviations:
     resolved = found | (0.8 * _BLUR * sd_noise >= finest)
     check = check.require(resolved, Status.GRID_TOO_COARSE, jnp.inf)
     # Among a few rows the bulk may not show. With its gaps shortened, the grid still bounds it.
-    folded = jnp.sqrt(variance_of(summary.grid.z))
+    folded = jnp.sqrt(variance_of(summary.grid.z)) if summary.grid.axis.cuts.size else sd_w
     bulk = jnp.where(found & (bulk < folded), bulk, folded)
     inflated = smoothstep(jnp.log2(sd_w / (3 * bulk)))
 

@@ -111,15 +111,20 @@ def minimise(
     def objective(u: Array) -> Array:
         return criterion.value(jnp.exp(u))
 
+    @jax.jit
+    def at(u: Array) -> Array:
+        """The objective and its slope. The scan, the descent and the root share one trace of it."""
+        return jnp.stack(with_slope(objective, u))
+
     checks = jax.vmap(jax.lax.stop_gradient(criterion).checked)(jnp.exp(grid))
 
     def search() -> tuple[Array, Any]:
-        scan, descent = _search(criterion, objective, grid, checks.ok, optimizer, max_steps)
+        scan, descent = _search(criterion, objective, at, grid, checks.ok, optimizer, max_steps)
         _, found, at_floor = _basin(scan, criterion.largest)
         flags = jnp.stack([found, at_floor, descent.converged, descent.steps]).astype(grid.dtype)
         return jnp.where(found, descent.u, ends[1]), (flags, scan[0], descent.visited)
 
-    u, (flags, values, path) = implicit_root(lambda u: with_slope(objective, u)[1], search, low)
+    u, (flags, values, path) = implicit_root(lambda u: at(u)[1], search, low)
     found, at_floor, converged = flags[:3] > 0
     at_floor &= criterion.constrained and own_bounds
 
@@ -139,6 +144,7 @@ def minimise(
 def _search(
     criterion: Criterion,
     objective: Scalar,
+    at: Scalar,
     grid: Array,
     usable: Array,
     optimizer: optax.GradientTransformation,
@@ -155,9 +161,6 @@ def _search(
     def advance(descent: Descent, curvature: Array, here: Array) -> Descent:
         value, slope = here / curvature
         return descent.advanced(value, slope, lambda u: objective(u) / curvature, optimizer)
-
-    def at(u: Array) -> Array:
-        return jnp.stack(with_slope(objective, u))
 
     if not criterion.costly:
         scan = jnp.where(usable, jax.vmap(at, out_axes=1)(grid), jnp.nan)

@@ -146,7 +146,7 @@ class Grid(Pytree):
         taps = 8 if is_double(dtype) else 4
         ratio = jnp.minimum(rows.noise.sd / self._cell, 1e12)
         position = (jnp.log(ratio + jnp.sqrt(1 + ratio**2)) - self.first_level) / self.level_step
-        position = jnp.clip(position, -0.01, levels - 0.99)
+        position = computed_once(jnp.clip(position, -0.01, levels - 0.99))
         level, u = cell_of(position - (taps // 2 - 1), levels - taps + 1)
         return level, stencil(lagrange_pieces(taps, dtype), u - 0.5)
 

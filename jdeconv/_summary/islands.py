@@ -22,9 +22,9 @@ Order = tuple[Array, Array, Callable[[Array], Array]]
 def find_islands(
     sample: Rows, layout: Layout, islands: int, room: float, least_gap: float
 ) -> tuple[Layout, Array]:
-    """Split the rows at their widest gaps. Also returns the scale of their densest part.
+    """Split the rows at their widest gaps. Also returns the length left, in scales.
 
-    Gaps keep `room` times that scale, and at least `least_gap`.
+    The scale is that of their densest part. Gaps keep `room` times it, and at least `least_gap`.
     """
     rows = jax.lax.stop_gradient(sample).rows()
     present, sd_high = rows.present, layout.sd_high
@@ -56,7 +56,8 @@ def find_islands(
     highs = jnp.concatenate([w[before], w[-1:]])
     gap = jnp.maximum(room * jnp.maximum(scale, layout.sd_low), jnp.maximum(4 * sd_high, least_gap))
     found = {"lows": lows, "highs": highs, "home": ranked(count // 2), "gap": gap.astype(w.dtype)}
-    return layout.replace(**found, sd_high=sd_high), scale
+    layout = layout.replace(**found, sd_high=sd_high)
+    return layout, layout.length / scale
 
 
 @functools.partial(jax.jit, static_argnames="islands")

@@ -106,10 +106,12 @@ def fit(
         split = last.layout is not whole
         if needed == 0:
             plan = last._replace(levels=160 * (1 + double))
-        elif gap > float(concrete(last.layout.gap)) or (not split and needed > _BEFORE_ISLANDS):
+        elif gap > float(concrete(last.layout.gap)) or (
+            not split and 1.2 * needed > _BEFORE_ISLANDS
+        ):
             # A gap asked for by an estimate that could not see the bulk is no guide.
-            layout, scale = find_islands(data, whole, 256, room, 2 * gap if split else 0.0)
-            needed = 8 * detail * float(concrete(layout.length) / concrete(scale))
+            layout, scales = find_islands(data, whole, 256, room, 2 * gap if split else 0.0)
+            needed = 8 * detail * float(concrete(scales))
             plan = last._replace(layout=layout, cells=_at_least(max(1024, needed), last.levels))
         else:
             if needed == math.inf:

@@ -1,11 +1,10 @@
 """The one pass over the rows. After it, no cost depends on their number."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jdeconv._base.compilation import compiled
 from jdeconv._base.status import Result
 from jdeconv._laws.noise import Noise
 from jdeconv._rows.layout import Layout
@@ -59,7 +58,7 @@ def counted(rows: Chunk, layout: Layout) -> Chunk:
     return rows.replace(weights=rows.weights * (1 / layout.heaviest))
 
 
-@functools.partial(jax.jit, static_argnames=("resolution", "bounded"))
+@compiled("resolution", "bounded", lightly=True)
 def build_summary(
     sample: Rows, layout: Layout, resolution: Resolution, bounded: bool = False
 ) -> Summary:

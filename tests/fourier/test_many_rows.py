@@ -38,10 +38,10 @@ def test_thinned_rows_keep_the_cost_of_being_held_out():
 def test_buckets_find_the_gaps_that_a_sort_does():
     w = np.r_[RNG.normal(size=100_000), RNG.normal(size=50_000) + 300, -1e5, 70, np.nan].astype("f")
     sample = make_rows(w, jd.noise.Exact(), weights=~np.isnan(w))
-    layout, scale = find_islands(sample, check_rows(sample), 4, 12.0, 0.0)
+    layout, scales = find_islands(sample, check_rows(sample), 4, 12.0, 0.0)
     ordered = np.sort(w)[:-1]
     cuts = np.sort(np.argsort(np.diff(ordered))[-3:])
     np.testing.assert_array_equal(layout.lows, ordered[np.r_[0, cuts + 1]])
     np.testing.assert_array_equal(layout.highs, ordered[np.r_[cuts, -1]])
     assert layout.home == pytest.approx(np.median(ordered), abs=0.01)
-    assert scale == pytest.approx(0.5 * 1.5 * np.sqrt(2 * np.pi), rel=0.05)
+    assert layout.length / scales == pytest.approx(0.5 * 1.5 * np.sqrt(2 * np.pi), rel=0.05)

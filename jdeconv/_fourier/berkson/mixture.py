@@ -12,6 +12,7 @@ from jax.scipy.special import logit
 from jdeconv._base.chunks import map_points
 from jdeconv._base.containers import less
 from jdeconv._base.isolation import evaluated
+from jdeconv._base.numerics import matmul
 from jdeconv._base.roots import implicit_root, rising_root
 from jdeconv._fits.density import Density, Points
 from jdeconv._laws.noise import Noise
@@ -99,7 +100,7 @@ class BerksonDensity(Density):
             def total(rows: Chunk) -> Array:
                 # The fold pads its last chunk with sizes of 0.
                 noise = rows.noise.replace(sd=jnp.where(rows.noise.sd > 0, rows.noise.sd, 1))
-                return jnp.sum(rows.weights * function(noise, x - rows.w))
+                return matmul(function(noise, x - rows.w), rows.weights)
 
             return self.components.fold(total, chunk=_ROWS)
 

@@ -6,7 +6,6 @@ where ĝ is fitted to the sources, target + U. Dropping row i subtracts its own 
 moment, so one inverse FFT for each draw serves all the rows.
 """
 
-import functools
 import math
 from typing import Any, ClassVar, Self
 
@@ -60,8 +59,9 @@ class HeldOut(Pytree):
         some = some.replace(weight=some.weight * (self.weight.sum() / some.weight.sum()))
         kept_in = some.replace(share=jnp.zeros_like(some.share), weight=-some.weight)
 
-        condense = functools.partial(condensed, reach=size / 2 - 3, nodes=size)
-        target, y, weight = jax.vmap(condense)(self.target, self.y, self.weight)
+        target, y, weight = jax.lax.map(
+            lambda draw: condensed(*draw, size / 2 - 3, size), (self.target, self.y, self.weight)
+        )
         every = jax.tree.map(lambda x: jnp.zeros((*y.shape, *x.shape[2:]), x.dtype), some)
         every = every.replace(target=target, y=y, weight=weight)
         return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), some, kept_in, every)

@@ -1,12 +1,14 @@
 """The simulated samples of SIMEX, summarised once for every bandwidth."""
 
 import operator
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jdeconv._base.chunks import map_chunks
 from jdeconv._base.numerics import is_double, smoothstep
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.status import Check
@@ -22,7 +24,7 @@ from jdeconv._fourier.regression.response import centred_response, extremes
 from jdeconv._fourier.spectrum import Spectrum
 from jdeconv._laws.families import Exact
 from jdeconv._rows.layout import Layout
-from jdeconv._rows.rows import Chunk, Rows, column_y
+from jdeconv._rows.rows import CHUNK, Chunk, Rows, column_y
 from jdeconv._summary.grid import Resolution
 from jdeconv._summary.summary import Summary, build_summary
 
@@ -77,6 +79,12 @@ def simulated_levels(
     cells, levels = summary.grid.resolution.cells, min(len(sizes), 32)
     resolution = Resolution(2 * cells, levels, order=8, refine=3 if is_double(w.dtype) else 1)
 
+    def each(function: Callable[..., Any]) -> Callable[..., Any]:
+        """`vmap`, or a loop for long columns, which then take less memory and scatter faster."""
+        if len(v) <= CHUNK:
+            return jax.vmap(function)
+        return lambda *stacks: jax.lax.map(lambda one: function(*one), stacks)
+
     def spectra(source: Array) -> tuple[Spectrum, Spectrum]:
         moved = sample.replace(
             w=source + rows.noise.mean, noise=rows.noise, weights=v, y=y, offset=0 * one
@@ -84,7 +92,7 @@ def simulated_levels(
         drawn = build_summary(moved, layout, resolution)
         return Spectrum.of(drawn), Spectrum.of(drawn, drawn.response)
 
-    sources, responses = jax.vmap(jax.vmap(spectra))(stages[1:])
+    sources, responses = each(each(spectra))(stages[1:])
     spectrum = jax.tree.map(lambda x: x[0, 0], sources)
     grid, kernel, t = spectrum.grid, smoother.kernel, frequencies(spectrum.grid)
     # Beyond the widest usable band, 1 / φ_U could overflow. No kernel looks there.
@@ -93,17 +101,20 @@ def simulated_levels(
     observed, observed_y = jax.vmap(jax.vmap(lambda *pair: [s.observed(usable) for s in pair]))(
         sources, responses
     )
-    pooling, stages = spectrum.pooling(usable), stages / spectrum.step
+    pooling = spectrum.pooling(usable)
 
     # Rows count less in the tails, and where their error swamps the spread of W.
     width = sd / spectrum.step
     blurred = observed[0].mean(0).sum(-1) * jnp.exp(-0.5 * (0.35 * width * t) ** 2) * (t == usable)
-    density = read(tabulate(grid, blurred)[None, None], stages[:-1].ravel()).reshape(errors.shape)
-    weight = v * smoothstep(density * width / 0.05) / (1 + (rows.noise.sd / sd) ** 4)
-    weight /= weight.sum((1, 2), keepdims=True)
+    density = tabulate(grid, blurred)[None, None]
     between = grid.between_levels(rows) if sample.per_row else (None, None)
 
-    def level(psi: Array, psi_y: Array, target: Array, source: Array, weight: Array) -> LeaveOneOut:
+    def level(psi: Array, psi_y: Array, target: Array, source: Array) -> LeaveOneOut:
+        target, source = target / spectrum.step, source / spectrum.step
+        height = map_chunks(lambda z, _: read(density, z)[0], target.ravel(), CHUNK)
+        weight = v * smoothstep(height.reshape(target.shape) * width / 0.05)
+        weight /= 1 + (rows.noise.sd / sd) ** 4
+        weight /= weight.sum()
         ys, shares, (first, across) = jax.tree.map(
             lambda x: jnp.broadcast_to(x, (draws.count, *x.shape)), (y, v / v.sum(), between)
         )
@@ -114,4 +125,4 @@ def simulated_levels(
         )
 
     psi, psi_y = (observed * pooling).sum(-1), (observed_y * pooling).sum(-1)
-    return jax.vmap(level)(psi, psi_y, stages[:-1], stages[1:], weight)
+    return each(level)(psi, psi_y, stages[:-1], stages[1:])

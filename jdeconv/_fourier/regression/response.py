@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jdeconv._base.compilation import compiled
 from jdeconv._base.status import Status
 from jdeconv._laws.noise import Noise
 from jdeconv._optim.criterion import Criterion
@@ -21,7 +22,7 @@ def paired_sample(w: Any, y: Any, noise: Noise, weights: Any) -> Rows:
     return sample.replace(y=y, y_offset=y_offset)
 
 
-@jax.jit
+@compiled(lightly=True)
 def _recentred(sample: Rows) -> tuple[Array, Array]:
     def totals(rows: Chunk) -> Array:
         usable = rows.present & jnp.isfinite(column_y(rows))

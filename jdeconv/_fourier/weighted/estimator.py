@@ -9,7 +9,6 @@ it looks like the data. f̂ is a density whatever they are.
 
 from typing import Any
 
-import jax
 import optax
 from jax import Array
 
@@ -67,7 +66,7 @@ def weighted_kde(
         raise TypeError('ridge must be a number or "cv", but got None.')
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer must be such as optax.adam(0.1), but got {optimizer!r}.")
-    options = Options(bandwidth, ridge, _key(key), _is_absolute(discrepancy), optimizer)
+    options = Options(bandwidth, ridge, key, _is_absolute(discrepancy), optimizer)
     return _estimate(w, noise, weights, options, cells)
 
 
@@ -86,7 +85,7 @@ def ridge_cv(
     A term in 1 / γ guards against tiny ridges. The arguments are those of `jd.weighted_kde`, whose
     default ridge is this criterion's minimiser.
     """
-    options = Options(bandwidth, None, _key(key), _is_absolute(discrepancy), None)
+    options = Options(bandwidth, None, key, _is_absolute(discrepancy), None)
     return _estimate(w, noise, weights, options, cells)
 
 
@@ -96,10 +95,6 @@ def _estimate(w: Any, noise: Any, weights: Any, options: Options, cells: int | N
     require_unit(getattr(noise, "_unit", None), "The noise", unit)
     several = w.ndim == 2 and w.shape[1] != 1
     return (multivariate if several else univariate).estimate(w, noise, weights, options, cells)
-
-
-def _key(key: Array | None) -> Array:
-    return jax.random.key(0) if key is None else key
 
 
 def _is_absolute(discrepancy: str) -> bool:

@@ -56,8 +56,9 @@ class RidgeCrossValidation(Criterion):
         return self.baseline + (self.change(jnp.log(h / low)) + guard)
 
 
-def assign_folds(key: Array, present: Array) -> Array:
+def assign_folds(key: Array | None, present: Array) -> Array:
     """A random fold for each row. Absent rows do not change the others' folds."""
+    key = jax.random.key(0) if key is None else key
     draws = (jax.random.bits(key, present.shape, jnp.uint32) % FOLDS).astype(jnp.int32)
     place = jnp.cumsum(present, dtype=jnp.int32) - 1
     # The first rows go to different folds, so that no fold ever holds them all.

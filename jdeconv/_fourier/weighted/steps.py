@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -23,7 +24,7 @@ class Options(Pytree):
 
     bandwidth: Any
     ridge: Any
-    key: Array
+    key: Array | None
     absolute: bool = static()
     optimizer: optax.GradientTransformation | None = static()
 
@@ -64,11 +65,14 @@ def optimum(
 
 
 def unpadded(result: Any, rows: int) -> Any:
-    """A fit with one weight for each of the user's rows. This does not compile for each n."""
+    """A fit with one weight for each of the user's rows."""
     weights = getattr(result, "weights", None)
     if weights is None or len(weights) == rows:
         return result
-    cut = weights[:rows] if is_traced(weights) else jax.device_put(jax.device_get(weights)[:rows])
+    if is_traced(weights) or any(device.platform != "cpu" for device in weights.devices()):
+        return result.replace(weights=weights[:rows])
+    # On a CPU, the host's view is no copy, and spares compiling a slice for each n.
+    cut = jax.device_put(np.asarray(weights)[:rows])
     return result.replace(weights=cut)
 
 
