@@ -72,10 +72,17 @@ def kde(
     return fit(_kde, data, kernel, bandwidth, cells=cells, kernel=kernel)
 
 
-@compiled()
 def _kde(summary: Summary, kernel: Kernel, bandwidth: Array | Selector) -> KernelDensity:
-    spectrum, bandwidth, check = chosen_bandwidth(summary, kernel, bandwidth)
+    if not isinstance(bandwidth, Selector):
+        return _density(summary, kernel, bandwidth, summary.check)
+    return _density(summary, kernel, *chosen_bandwidth(summary, kernel, bandwidth))
+
+
+@compiled()
+def _density(summary: Summary, kernel: Kernel, bandwidth: Array, check: Check) -> KernelDensity:
+    spectrum = Spectrum.of(summary)
     h = bandwidth / spectrum.step
+    check = spectrum.checked(check, kernel, h)
 
     def density(spectrum: Spectrum) -> KernelDensity:
         raw = linear_estimate(spectrum, kernel, h)
@@ -84,11 +91,7 @@ def _kde(summary: Summary, kernel: Kernel, bandwidth: Array | Selector) -> Kerne
     return in_the_detail_needed(density, spectrum, spectrum.band(kernel, h))
 
 
-def chosen_bandwidth(
-    summary: Summary, kernel: Kernel, bandwidth: Any
-) -> tuple[Spectrum, Array, Check]:
-    """The spectrum, the bandwidth in the data's units, and whether the two go together."""
-    spectrum, check = Spectrum.of(summary), summary.check
-    if isinstance(bandwidth, Selector):
-        bandwidth, check = SELECTORS[bandwidth.name].chosen(summary, kernel)
-    return spectrum, bandwidth, spectrum.checked(check, kernel, bandwidth / spectrum.step)
+@compiled()
+def chosen_bandwidth(summary: Summary, kernel: Kernel, selector: Selector) -> tuple[Array, Check]:
+    """The bandwidth in the data's units, and any failure in choosing it."""
+    return SELECTORS[selector.name].chosen(summary, kernel)

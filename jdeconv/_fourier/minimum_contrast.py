@@ -6,7 +6,6 @@ Delaigle and Hall showed that √ℓ â_k is the sinc kernel estimate with h = 1
 centre + k / ℓ. So the full series is that estimate, and is computed as one.
 """
 
-import functools
 import math
 import operator
 from typing import Any
@@ -15,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.compilation import compiled
+from jdeconv._base.pytree import Pytree, static
 from jdeconv._fits.positive_part import above
 from jdeconv._fourier.inversion import in_the_detail_needed
 from jdeconv._fourier.kde import chosen_bandwidth, linear_estimate
@@ -57,17 +57,25 @@ def minimum_contrast(
     if k0 is not None and not 0 <= operator.index(k0) <= MOST_TERMS:
         raise ValueError(f"k0 must be between 0 and the limit of {MOST_TERMS}, but got {k0}.")
     cutoff = smoothing_option(cutoff, "cutoff", ["penalized"], data.dtype)
-    estimate = functools.partial(_minimum_contrast, k0=k0)
-    return fit(estimate, data, cutoff, cells=cells, kernel=Sinc())
+    return fit(_minimum_contrast, data, cutoff, _Terms(k0), cells=cells, kernel=Sinc())
+
+
+class _Terms(Pytree):
+    k0: int | None = static()
+
+
+def _minimum_contrast(summary: Summary, cutoff: Any, terms: _Terms) -> ContrastDensity:
+    if isinstance(cutoff, Selector):
+        cutoff = chosen_bandwidth(summary, Sinc(), cutoff)
+    return _series(summary, cutoff, terms.k0)
 
 
 @compiled("k0")
-def _minimum_contrast(summary: Summary, cutoff: Any, k0: int | None) -> ContrastDensity:
-    bandwidth = cutoff
-    if not isinstance(cutoff, Selector):
-        valid = summary.check.require_positive(cutoff)
-        summary, bandwidth = summary.replace(check=valid), 1 / cutoff
-    spectrum, h, check = chosen_bandwidth(summary, Sinc(), bandwidth)
+def _series(summary: Summary, cutoff: Any, k0: int | None) -> ContrastDensity:
+    """For a cutoff, or for a chosen bandwidth with its check."""
+    chosen, spectrum = isinstance(cutoff, tuple), Spectrum.of(summary)
+    h, check = cutoff if chosen else (1 / cutoff, summary.check.require_positive(cutoff))
+    check = spectrum.checked(check, Sinc(), h / spectrum.step)
     axis, shares = spectrum.grid.axis, summary.comb.sum(1) / summary.comb.sum()
     centre = axis.from_unfolded(jnp.sum(shares * axis.unfold(summary.grid.z)))
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from jdeconv._base.compilation import overlapped
 from jdeconv._base.isolation import isolated
 from jdeconv._base.numerics import is_double, power_of_two
 from jdeconv._base.status import Result, Status
@@ -80,7 +81,8 @@ def fit(
     """`estimate(summary, *options)`, on a grid that is refined for as long as it is too coarse.
 
     Under `jit` or `vmap` the grid has `cells` cells, or a number that suits the rows, the `kernel`
-    and the `detail` wanted.
+    and the `detail` wanted. The `compiled` steps of `estimate`, which must be the same function
+    from call to call, are compiled at the same time.
     """
     if isinstance(data, Summary):
         return planned(lambda _, *given: estimate(*given), Plan(0), None, data, *options)
@@ -94,7 +96,7 @@ def fit(
 
     def attempt(plan: Plan, rows: Rows, *options: Any) -> R:
         resolution = _resolution(rows, plan.cells, plan.levels, not blind)
-        return estimate(build_summary(rows, plan.layout, resolution), *options)
+        return _estimated(estimate, rows, plan.layout, resolution, options)
 
     tried = []
 
@@ -124,6 +126,11 @@ def fit(
     if blind:
         plan = plan._replace(layout=islands_if_stretched(data, whole, 4, room, plan.cells / detail))
     return planned(attempt, plan, None if blind else finer, data, *options)
+
+
+@overlapped("estimate", "resolution")
+def _estimated(estimate: Any, rows: Rows, layout: Any, resolution: Resolution, options: Any) -> Any:
+    return estimate(build_summary(rows, layout, resolution), *options)
 
 
 def _at_least(cells: float, levels: int) -> int:

@@ -15,11 +15,12 @@ from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._base.numerics import smoothstep
-from jdeconv._base.status import Status
+from jdeconv._base.status import Check, Status
 from jdeconv._fourier.berkson.mixture import BerksonDensity
 from jdeconv._fourier.kde import chosen_bandwidth
 from jdeconv._fourier.regression.response import weighted_rows
 from jdeconv._fourier.smoothing import Selector, smoothing_option
+from jdeconv._fourier.spectrum import Spectrum
 from jdeconv._laws.families import Normal
 from jdeconv._laws.kernels import BandLimited
 from jdeconv._laws.noise import Noise
@@ -60,15 +61,25 @@ def _without_errors(sample: Rows) -> Rows:
     return sample.replace(noise=Normal(sd=jnp.zeros((), sample.dtype)), weights=weights)
 
 
+def _density(summary: Summary, sample: Rows, bandwidth: Any) -> BerksonDensity:
+    if isinstance(bandwidth, Selector):
+        bandwidth = chosen_bandwidth(summary, BandLimited(), Selector("plugin"))
+    return _mixture(summary, sample, bandwidth)
+
+
 @compiled()
-def _density(summary: Summary, sample: Rows, bandwidth: Array | Selector) -> BerksonDensity:
+def _mixture(
+    summary: Summary, sample: Rows, bandwidth: Array | tuple[Array, Check]
+) -> BerksonDensity:
+    """With this extra smoothing, or with what is needed of a plug-in bandwidth that may fail."""
     rows = weighted_rows(sample)
     sd, present = jnp.broadcast_to(rows.noise.sd, rows.w.shape), rows.present
     invalid, least = jnp.sum(present & ~(sd >= 0)), jnp.min(jnp.where(present, sd, jnp.inf))
     check = sample.noise.checked(summary.check).require(invalid == 0, Status.BAD_NOISE, invalid)
 
-    if isinstance(bandwidth, Selector):
-        _, h, pilot = chosen_bandwidth(summary, BandLimited(), Selector("plugin"))
+    if isinstance(bandwidth, tuple):
+        (h, pilot), spectrum = bandwidth, Spectrum.of(summary)
+        pilot = spectrum.checked(pilot, BandLimited(), h / spectrum.step)
         # Ties defeat the selector, but errors that the grid can see will smooth them anyway.
         needed = least < summary.grid.axis.step * summary.grid.resolution.refine
         check = check.then(pilot.only_if(needed))

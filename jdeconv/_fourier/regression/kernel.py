@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.compilation import compiled
+from jdeconv._base.status import Check
 from jdeconv._fourier.inversion import invert
 from jdeconv._fourier.regression.levels import Draws
 from jdeconv._fourier.regression.local_polynomial import Smoother
@@ -89,19 +90,26 @@ def kernel_regression(
     return fit(_regression, sample, *options, cells=cells, kernel=smoother.kernel, detail=finer)
 
 
-@compiled()
 def _regression(
+    summary: Summary, sample: Rows, smoother: Smoother, bandwidth: Any, ridge: Array | Selector
+) -> KernelCurve:
+    if not isinstance(bandwidth, Draws):
+        return _curve(summary, sample, smoother, bandwidth, ridge, summary.check)
+    tuned = extrapolate(summary, sample, smoother, bandwidth)
+    return _curve(summary, sample, smoother, tuned.bandwidth, ridge, tuned.check)
+
+
+@compiled()
+def _curve(
     summary: Summary,
     sample: Rows,
     smoother: Smoother,
-    bandwidth: Array | Draws,
+    bandwidth: Array,
     ridge: Array | Selector,
+    check: Check,
 ) -> KernelCurve:
     mean, centred = centred_response(summary)
-    rows, response, check = Spectrum.of(summary), Spectrum.of(summary, centred), summary.check
-    if isinstance(bandwidth, Draws):
-        tuned = extrapolate(summary, sample, smoother, bandwidth)
-        bandwidth, check = jnp.asarray(tuned.bandwidth), tuned.check
+    rows, response = Spectrum.of(summary), Spectrum.of(summary, centred)
     kernel, h = smoother.kernel, bandwidth / rows.step
 
     def spectra(t: Array) -> Array:

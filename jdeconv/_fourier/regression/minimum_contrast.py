@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.compilation import compiled
+from jdeconv._base.status import Check
 from jdeconv._fourier.bandwidths import Penalized
 from jdeconv._fourier.kde import linear_estimate
 from jdeconv._fourier.regression.local_polynomial import Smoother
@@ -68,31 +69,36 @@ def minimum_contrast_regression(
     return fit(_regression, sample, sample, cutoff, ridge, cells=cells, kernel=Sinc())
 
 
-@compiled()
-def _regression(
-    summary: Summary, sample: Rows, cutoff: Array | Selector, ridge: Array | Selector
-) -> ContrastCurve:
-    (mean, centred), kernel, check = centred_response(summary), Sinc(), summary.check
-    rows = Spectrum.of(summary)
-
-    def pair(response: Array) -> Spectrum:
-        return jax.vmap(lambda comb: Spectrum.of(summary, comb))(
-            jnp.stack([summary.comb, response])
-        )
-
+def _regression(summary: Summary, sample: Rows, cutoff: Any, ridge: Any) -> ContrastCurve:
     if isinstance(cutoff, Selector):
-        # Scaled to variance 1, y gives a spectrum as noisy as the rows', so one penalty serves.
-        criterion, variance = Penalized.of(summary, kernel), response_variance(sample)
-        tuned = jax.lax.map(
-            lambda spectrum: minimum_or_widest(criterion.on(spectrum)),
-            pair(centred * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))),
-        )
-        check, cutoffs = tuned.check.first(), 1 / tuned.bandwidth
+        cutoff = _chosen_cutoffs(summary, sample)
+    return _ratio(summary, sample, cutoff, ridge)
+
+
+def _pair(summary: Summary, response: Array) -> Spectrum:
+    return jax.vmap(lambda comb: Spectrum.of(summary, comb))(jnp.stack([summary.comb, response]))
+
+
+@compiled()
+def _chosen_cutoffs(summary: Summary, sample: Rows) -> tuple[Array, Check]:
+    # Scaled to variance 1, y gives a spectrum as noisy as the rows', so one penalty serves.
+    criterion, variance = Penalized.of(summary, Sinc()), response_variance(sample)
+    scaled = centred_response(summary)[1] * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
+    tuned = jax.lax.map(lambda one: minimum_or_widest(criterion.on(one)), _pair(summary, scaled))
+    return 1 / tuned.bandwidth, tuned.check.first()
+
+
+@compiled()
+def _ratio(
+    summary: Summary, sample: Rows, cutoff: Array | tuple[Array, Check], ridge: Array | Selector
+) -> ContrastCurve:
+    (mean, centred), kernel, rows = centred_response(summary), Sinc(), Spectrum.of(summary)
+    if isinstance(cutoff, tuple):
+        cutoffs, check = cutoff
     else:
-        check = check.require_positive(cutoff)
-        cutoffs = jnp.stack([cutoff, cutoff])
+        cutoffs, check = jnp.stack([cutoff, cutoff]), summary.check.require_positive(cutoff)
     h = 1 / (cutoffs * rows.step)
-    moments = jax.vmap(linear_estimate, (0, None, 0))(pair(centred), kernel, h)
+    moments = jax.vmap(linear_estimate, (0, None, 0))(_pair(summary, centred), kernel, h)
     check = rows.checked(rows.checked(check, kernel, h.min()), kernel, h.max())
     fields = {"cutoff": cutoffs[1], "density_cutoff": cutoffs[0]}
     smoother = Smoother(kernel, 0)

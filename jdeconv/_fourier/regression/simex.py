@@ -56,9 +56,16 @@ class Simex(Criterion):
         return self.levels[0].checked(h * self.minimisers[0] / self.bandwidth)
 
 
-@compiled()
 def extrapolate(summary: Summary, sample: Rows, smoother: Smoother, draws: Draws) -> Simex:
     """Simulate both levels, descend each, and extrapolate."""
+    return _descended(*_simulated(summary, sample, smoother, draws), summary.grid.resolution.cells)
+
+
+@compiled()
+def _simulated(
+    summary: Summary, sample: Rows, smoother: Smoother, draws: Draws
+) -> tuple[LeaveOneOut, Check, tuple[Array, Array], Array]:
+    """The levels, any failure, the bounds of the search, and the finest bandwidth resolved."""
     sds, kernel, step = standard_deviations(summary), smoother.kernel, summary.grid.axis.step
     sd, cells = sds.w * step, summary.grid.resolution.cells
     low, high = (end * step for end in _range(Spectrum.of(summary), smoother, sds.w))
@@ -73,8 +80,14 @@ def extrapolate(summary: Summary, sample: Rows, smoother: Smoother, draws: Draws
         fine = jnp.maximum(low, high / (4 * jnp.sqrt(summary.effective_size)))
         wanted = jnp.minimum(cells * finest / fine, 0.8 * _THOROUGH_CELLS)
         check = check.require(finest <= fine, Status.GRID_TOO_COARSE, wanted)
-    bounds = jnp.maximum(low, finest), high
+    return stacked, check, (jnp.maximum(low, finest), high), finest
 
+
+@compiled("cells")
+def _descended(
+    stacked: LeaveOneOut, check: Check, bounds: tuple[Array, Array], finest: Array, cells: int
+) -> Simex:
+    spectrum, smoother, high = _ends(stacked.spectrum)[0], stacked.smoother, bounds[1]
     first, second = _ends(
         jax.lax.map(lambda one: minimum_or_widest(one.replace(check=check, bounds=bounds)), stacked)
     )

@@ -19,7 +19,7 @@ from jdeconv._fourier.weighted.discrepancy import BinnedAtoms, LatticeProblem
 from jdeconv._fourier.weighted.pairwise import PairwiseProblem
 from jdeconv._fourier.weighted.problem import WeightsProblem
 from jdeconv._fourier.weighted.ridge import FOLDS, assign_folds, cross_validation
-from jdeconv._fourier.weighted.steps import Options, any_rows, optimum, unpadded
+from jdeconv._fourier.weighted.steps import Options, any_rows, best_ridge, optimum, unpadded
 from jdeconv._fourier.weighted.vectors import (
     as_sample,
     bandwidth_matrix,
@@ -111,14 +111,15 @@ def _refuse_beyond_limits(rows: int, d: int, options: Options) -> None:
 
 @compiled("plan")
 def _solved(plan: Plan, data: Vectors, options: Options) -> Result:
-    folds, side = None, plan.cells
+    best, side = None, plan.cells
     if options.cross_validates:
         labels = assign_folds(options.key, data.weights > 0)
         mass = jnp.where(labels == jnp.arange(FOLDS)[:, None], data.weights, 0)
         folds = _problem(data, options, mass, side)
         if options.ridge is None:
             return cross_validation(folds)
-    ridge, p, check = optimum(_problem(data, options, data.weights[None], side), folds, options)
+        best = best_ridge(folds)
+    ridge, p, check = optimum(_problem(data, options, data.weights[None], side), best, options)
     weights = p * jnp.sum(data.weights > 0, dtype=p.dtype)
     reported = map(check.mask, (p, options.bandwidth, ridge, weights))
     return WeightedMixture(check, data.offset, data.w, *reported)

@@ -40,18 +40,23 @@ class Options(Pytree):
         return self.ridge is None or isinstance(self.ridge, Selector)
 
 
+def best_ridge(folds: WeightsProblem) -> tuple[Array, Check]:
+    """The ridge that cross-validation chooses, times the problem's `unit`, and any failure."""
+    # In the data's units, a ridge in six dimensions could overflow.
+    tuned = minimise(cross_validation(folds.replace(unit=jnp.ones_like(folds.unit))))
+    return tuned.bandwidth, tuned.check
+
+
 def optimum(
-    whole: WeightsProblem, folds: WeightsProblem | None, options: Options
+    whole: WeightsProblem, best: tuple[Array, Check] | None, options: Options
 ) -> tuple[Array, Array, Check]:
     """The ridge, the optimal p at each atom of the `whole` problem, and any failure."""
     check, ridge = whole.check, options.ridge
-    if folds is None:
+    if best is None:
         scaled = ridge * whole.unit
         check = check.require_positive(ridge)
     else:
-        # In the data's units, a ridge in six dimensions could overflow.
-        tuned = minimise(cross_validation(folds.replace(unit=jnp.ones_like(folds.unit))))
-        scaled, check = tuned.bandwidth, check.then(tuned.check)
+        scaled, check = best[0], check.then(best[1])
         ridge = scaled / whole.unit
 
     program = whole.program(jnp.ones_like(whole.mass[:, 0]))

@@ -1,6 +1,5 @@
 """The weighted KDE of one variable, on the shared summary."""
 
-import functools
 import math
 from typing import Any
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.compilation import compiled
+from jdeconv._base.compilation import compiled, may_need, overlapped
 from jdeconv._base.numerics import is_double
 from jdeconv._base.status import Check, Result
 from jdeconv._fits.density import SplineDensity
@@ -19,7 +18,7 @@ from jdeconv._fourier.spectrum import Spectrum, resolves
 from jdeconv._fourier.weighted.discrepancy import BinnedAtoms, LatticeProblem
 from jdeconv._fourier.weighted.ridge import FOLDS, assign_folds, cross_validation
 from jdeconv._fourier.weighted.sheather_jones import first_cells, sheather_jones
-from jdeconv._fourier.weighted.steps import Options, any_rows, optimum, unpadded
+from jdeconv._fourier.weighted.steps import Options, any_rows, best_ridge, optimum, unpadded
 from jdeconv._laws.families import Normal
 from jdeconv._laws.kernels import Gaussian
 from jdeconv._laws.multivariate import MultivariateNormal
@@ -64,9 +63,16 @@ def estimate(w: Any, noise: Any, weights: Any, options: Options, cells: int | No
 
 def _attempt(summary: Summary, sample: Rows, options: Options) -> Result:
     h, check = _bandwidth(summary, sample, options.bandwidth)
-    if check.ends_the_call:
+    # The solver is too large to compile ahead, for a grid that may prove too coarse.
+    if check.ends_the_call or not may_need(None):
         return Result(check)
-    return _solved(summary, sample, options.replace(bandwidth=h), check)
+    return _weighted(summary, sample, options.replace(bandwidth=h), check)
+
+
+@overlapped()
+def _weighted(summary: Summary, sample: Rows, options: Options, check: Check) -> Any:
+    found = _validated(summary, sample, options, check) if options.cross_validates else None
+    return found if options.ridge is None else _solved(summary, sample, options, check, found)
 
 
 @compiled()
@@ -84,21 +90,27 @@ def _bandwidth(summary: Summary, sample: Rows, h: Any) -> tuple[Array, Check]:
 
 
 @compiled()
-def _solved(summary: Summary, sample: Rows, options: Options, check: Check) -> Result:
-    present = jnp.sum(sample.rows().weights > 0, dtype=sample.dtype)
-    rows, cells = summary.counted(sample), summary.grid.resolution.cells
-    sample = sample.replace(w=rows.w, noise=rows.noise, weights=rows.weights)
-    problem, folds = functools.partial(_problem, summary, options, check), None
-    if options.cross_validates:
-        sample = sample.replace(y=assign_folds(options.key, rows.weights > 0))
-        # The criterion needs the ridge to a percent, not the weights to a rounding error.
-        folds = problem(sample, FOLDS, cells // 4, max(1024, cells // 4))
-        if options.ridge is None:
-            return cross_validation(folds)
+def _validated(summary: Summary, sample: Rows, options: Options, check: Check) -> Any:
+    """The best ridge, or with no ridge the criterion itself."""
+    sample, atoms = _counted(summary, sample), summary.grid.resolution.cells // 4
+    sample = sample.replace(y=assign_folds(options.key, sample.rows().weights > 0))
+    # The criterion needs the ridge to a percent, not the weights to a rounding error.
+    folds = _problem(summary, options, check, sample, FOLDS, atoms, max(1024, atoms))
+    return cross_validation(folds) if options.ridge is None else best_ridge(folds)
 
+
+def _counted(summary: Summary, sample: Rows) -> Rows:
+    rows = summary.counted(sample)
+    return sample.replace(w=rows.w, noise=rows.noise, weights=rows.weights)
+
+
+@compiled()
+def _solved(summary: Summary, sample: Rows, options: Options, check: Check, best: Any) -> Result:
+    present = jnp.sum(sample.rows().weights > 0, dtype=sample.dtype)
+    sample, cells = _counted(summary, sample), summary.grid.resolution.cells
     most_rows = max(2 * cells, 8 * CHUNK if is_double(sample.dtype) else CHUNK)
-    whole = problem(sample, 1, 2 * cells, most_rows)
-    ridge, p, check = optimum(whole, folds, options)
+    whole = _problem(summary, options, check, sample, 1, 2 * cells, most_rows)
+    ridge, p, check = optimum(whole, best, options)
     spline = _kernel_sum(whole, p, _pitch(summary, options.bandwidth / summary.grid.axis.step))
     if len(sample.w) > most_rows:
         p = _shared_out(p, whole.mass[0], summary, sample)
