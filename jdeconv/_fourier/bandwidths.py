@@ -133,6 +133,11 @@ class Contrast(DensityCriterion):
     panels: Panels
     power: ClassVar[int] = 2
 
+    @property
+    def costly(self) -> bool:  # type: ignore[override]
+        # On a small grid, a scan of all points at once takes seconds to compile, and saves 0.1 ms.
+        return self.spectrum.grid.resolution.cells < 1024 and jax.default_backend() == "cpu"
+
     def terms(self, smoothing: Array, power: Array, variance: Array) -> Array:
         """The integrand, from φ_K, |ψ|² and V."""
         raise NotImplementedError

@@ -10,6 +10,7 @@ from jdeconv._fourier.regression.leave_one_out import HeldOut
 from jdeconv._rows.layout import check_rows
 from jdeconv._rows.rows import make_rows
 from jdeconv._summary.islands import find_islands
+from tests.formulas import Formula
 
 RNG = np.random.default_rng(0)
 Z, Y, V = RNG.uniform(-50, 50, 40_000), RNG.normal(size=40_000), RNG.uniform(size=40_000)
@@ -45,3 +46,19 @@ def test_buckets_find_the_gaps_that_a_sort_does():
     np.testing.assert_array_equal(layout.highs, ordered[np.r_[cuts, -1]])
     assert layout.home == pytest.approx(np.median(ordered), abs=0.01)
     assert layout.length / scales == pytest.approx(0.5 * 1.5 * np.sqrt(2 * np.pi), rel=0.05)
+
+
+@pytest.mark.slow
+def test_a_fine_grid_gives_the_same_fit_whether_or_not_its_batch_needs_the_detail():
+    w, noise, x = Y[:200], jd.noise.Laplace(sd=0.01), np.linspace(-60, 60, 601)
+
+    def curves(h):
+        fit = jd.kde(w, noise, bandwidth=h, cells=8192)
+        return fit.pdf(x), fit.raw_pdf(x), fit.cdf(x), fit.raw_cdf(x), fit.var()
+
+    both = jax.jit(jax.vmap(curves))
+    short, whole = both(np.array([0.2, 0.3])), both(np.array([0.2, 0.002]))
+    for a, b in zip(short, whole, strict=True):
+        np.testing.assert_allclose(a[0], b[0], atol=2e-5, rtol=1e-4)
+        assert np.isfinite(b[1]).all()
+    np.testing.assert_allclose(short[1][0], Formula(w, 0.01, "laplace").pdf(0.2, x), atol=2e-5)
