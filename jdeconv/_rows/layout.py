@@ -1,5 +1,6 @@
 """A first look at the rows: whether they are valid, and where they lie."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.compilation import compiled
 from jdeconv._base.numerics import is_double, sort_key
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.status import Check, Status
@@ -42,7 +42,7 @@ class Layout(Pytree):
         return jnp.sum(self.highs - self.lows) + jnp.sum(self.gaps)
 
 
-@compiled("partial", lightly=True)
+@functools.partial(jax.jit, static_argnames="partial")
 def check_rows(sample: Rows, partial: bool = False) -> Layout:
     """Check every value, and find one island. A `partial` sample may have few rows, or none."""
     sample = jax.lax.stop_gradient(sample)

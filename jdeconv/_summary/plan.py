@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from jdeconv._base.compilation import overlapped
+from jdeconv._base.compilation import compiled, overlapped
 from jdeconv._base.isolation import isolated
 from jdeconv._base.numerics import is_double, power_of_two
 from jdeconv._base.status import Result, Status
@@ -23,6 +23,8 @@ R = TypeVar("R", bound=Result)
 # Up to here, a finer grid is cheaper than the sort that finds gaps to shorten.
 _BEFORE_ISLANDS = 2**14
 _MOST_TRIES = 8
+# Up to here, a sooner first call is worth the 0.2 ms that it adds to each later one.
+_FEW_ROWS = 4096
 _DEFAULT_KERNEL = BandLimited()
 
 
@@ -81,8 +83,8 @@ def fit(
     """`estimate(summary, *options)`, on a grid that is refined for as long as it is too coarse.
 
     Under `jit` or `vmap` the grid has `cells` cells, or a number that suits the rows, the `kernel`
-    and the `detail` wanted. The `compiled` steps of `estimate`, which must be the same function
-    from call to call, are compiled at the same time.
+    and the `detail` wanted. With few rows, the `compiled` steps of `estimate` are compiled at the
+    same time, so it must be the same function from call to call.
     """
     if isinstance(data, Summary):
         return planned(lambda _, *given: estimate(*given), Plan(0), None, data, *options)
@@ -96,6 +98,8 @@ def fit(
 
     def attempt(plan: Plan, rows: Rows, *options: Any) -> R:
         resolution = _resolution(rows, plan.cells, plan.levels, not blind)
+        if len(rows.w) > _FEW_ROWS:
+            return estimate(build_summary(rows, plan.layout, resolution), *options)
         return _estimated(estimate, rows, plan.layout, resolution, options)
 
     tried = []
@@ -128,9 +132,14 @@ def fit(
     return planned(attempt, plan, None if blind else finer, data, *options)
 
 
+@compiled("resolution", lightly=True)
+def _light_summary(rows: Rows, layout: Any, resolution: Resolution) -> Summary:
+    return build_summary(rows, layout, resolution)
+
+
 @overlapped("estimate", "resolution")
 def _estimated(estimate: Any, rows: Rows, layout: Any, resolution: Resolution, options: Any) -> Any:
-    return estimate(build_summary(rows, layout, resolution), *options)
+    return estimate(_light_summary(rows, layout, resolution), *options)
 
 
 def _at_least(cells: float, levels: int) -> int:

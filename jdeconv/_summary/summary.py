@@ -1,10 +1,11 @@
 """The one pass over the rows. After it, no cost depends on their number."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.compilation import compiled
 from jdeconv._base.status import Result
 from jdeconv._laws.noise import Noise
 from jdeconv._rows.layout import Layout
@@ -58,7 +59,7 @@ def counted(rows: Chunk, layout: Layout) -> Chunk:
     return rows.replace(weights=rows.weights * (1 / layout.heaviest))
 
 
-@compiled("resolution", "bounded", lightly=True)
+@functools.partial(jax.jit, static_argnames=("resolution", "bounded"))
 def build_summary(
     sample: Rows, layout: Layout, resolution: Resolution, bounded: bool = False
 ) -> Summary:
