@@ -55,9 +55,9 @@ def in_two_programs(
             start, end = {i: primals[i] for i in moving}, {i: values[i] for i in moved}
             found = _opaque.bind(*moving.values(), map=_Map(linear, start, end, push, pull))
             slopes = dict(zip(end, found, strict=True))
-            return result, tree.unflatten(
-                slopes[i] if i in slopes else SymbolicZero(jax.typeof(x).to_tangent_aval())
-                for i, x in enumerate(values)
+            zeros = (SymbolicZero(jax.typeof(x).to_tangent_aval()) for x in values)
+            return result, jax.tree.unflatten(
+                tree, [slopes.get(*zero) for zero in enumerate(zeros)]
             )
 
         staged = jax.custom_jvp(functools.partial(_called, structure, fixed))

@@ -60,7 +60,8 @@ class HeldOut(Pytree):
         kept_in = some.replace(share=jnp.zeros_like(some.share), weight=-some.weight)
 
         target, y, weight = jax.lax.map(
-            lambda draw: condensed(*draw, size / 2 - 3, size), (self.target, self.y, self.weight)
+            lambda draw: condensed(draw[0], draw[1], draw[2], size / 2 - 3, size),
+            (self.target, self.y, self.weight),
         )
         every = jax.tree.map(lambda x: jnp.zeros((*y.shape, *x.shape[2:]), x.dtype), some)
         every = every.replace(target=target, y=y, weight=weight)
