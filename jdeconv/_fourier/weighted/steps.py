@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -23,7 +24,7 @@ class Options(Pytree):
 
     bandwidth: Any
     ridge: Any
-    key: Array
+    key: Array | None
     absolute: bool = static()
     optimizer: optax.GradientTransformation | None = static()
 
@@ -39,18 +40,23 @@ class Options(Pytree):
         return self.ridge is None or isinstance(self.ridge, Selector)
 
 
+def best_ridge(folds: WeightsProblem) -> tuple[Array, Check]:
+    """The ridge that cross-validation chooses, times the problem's `unit`, and any failure."""
+    # In the data's units, a ridge in six dimensions could overflow.
+    tuned = minimise(cross_validation(folds.replace(unit=jnp.ones_like(folds.unit))))
+    return tuned.bandwidth, tuned.check
+
+
 def optimum(
-    whole: WeightsProblem, folds: WeightsProblem | None, options: Options
+    whole: WeightsProblem, best: tuple[Array, Check] | None, options: Options
 ) -> tuple[Array, Array, Check]:
     """The ridge, the optimal p at each atom of the `whole` problem, and any failure."""
     check, ridge = whole.check, options.ridge
-    if folds is None:
+    if best is None:
         scaled = ridge * whole.unit
         check = check.require_positive(ridge)
     else:
-        # In the data's units, a ridge in six dimensions could overflow.
-        tuned = minimise(cross_validation(folds.replace(unit=jnp.ones_like(folds.unit))))
-        scaled, check = tuned.bandwidth, check.then(tuned.check)
+        scaled, check = best[0], check.then(best[1])
         ridge = scaled / whole.unit
 
     program = whole.program(jnp.ones_like(whole.mass[:, 0]))
@@ -64,11 +70,14 @@ def optimum(
 
 
 def unpadded(result: Any, rows: int) -> Any:
-    """A fit with one weight for each of the user's rows. This does not compile for each n."""
+    """A fit with one weight for each of the user's rows."""
     weights = getattr(result, "weights", None)
     if weights is None or len(weights) == rows:
         return result
-    cut = weights[:rows] if is_traced(weights) else jax.device_put(jax.device_get(weights)[:rows])
+    if is_traced(weights) or any(device.platform != "cpu" for device in weights.devices()):
+        return result.replace(weights=weights[:rows])
+    # On a CPU, the host's view is no copy, and spares compiling a slice for each n.
+    cut = jax.device_put(np.asarray(weights)[:rows])
     return result.replace(weights=cut)
 
 
