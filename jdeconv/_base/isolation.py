@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jdeconv._base.compilation import compiled
+from jdeconv._base.eager import is_first_derivative
 from jdeconv._base.status import Result, Status
-from jdeconv._base.tracing import concrete, is_traced, untransformed
+from jdeconv._base.tracing import concrete, is_known, is_traced, untransformed
 
 R = TypeVar("R", bound=Result)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,16 +45,19 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
 
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[R, R]:
         moving = {i: t for i, t in enumerate(tangents) if _moves(t)}
-        ok = flat(*jax.lax.stop_gradient(primals)).ok
-        # This gate is for higher derivatives. From a first one, XLA drops it and its run.
-        primals = primals if (sound := concrete(ok)) else gate(ok, primals)
+        if is_traced(primals):
+            ok = flat(*jax.lax.stop_gradient(primals)).ok
+            # This gate is for higher derivatives. From a first one, XLA drops it and its run.
+            primals = primals if concrete(ok) else gate(ok, primals)
 
         def moved(values: dict[int, Any]) -> R:
             return flat(*(values.get(i, primal) for i, primal in enumerate(primals)))
 
         start = {i: primals[i] for i in moving}
-        if sound:
-            return jax.jvp(moved, (start,), (moving,))
+        if is_known(primals):
+            result, slope = jax.jvp(moved, (start,), (moving,))
+            if (found := result.check.read()) and not found[0]:
+                return result, slope
         result, linear = jax.linearize(moved, start)
         return result, linear({i: jnp.where(result.ok, t, 0) for i, t in moving.items()})
 
@@ -71,13 +76,17 @@ def evaluated(method: F) -> F:
 
     @jax.jit
     @functools.wraps(method)
-    def compiled(result: Result, *arguments: Any) -> Any:
+    def program(result: Result, *arguments: Any) -> Any:
         result = jax.tree.map(_available, result)
         return jax.tree.map(result.check.sealed, method(result, *gate(result.ok, arguments)))
 
+    halves = functools.cache(lambda: compiled(lightly=True)(program))
+
     @functools.wraps(method)
     def call(result: Result, *arguments: Any) -> Any:
-        values = compiled(result, *arguments)
+        if not untransformed() and is_first_derivative(result, arguments):
+            return halves()(result, *arguments)
+        values = program(result, *arguments)
         found = result.check.read() if untransformed() else None
         if found and found[0] == Status.NEEDS_X64:
             result.check.raise_if_failed()

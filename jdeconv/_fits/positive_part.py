@@ -1,4 +1,4 @@
-"""Integrals of max(0, f − level) for a spline f, and the level that gives mass 1."""
+"""Integrals of max(0, f − level) for a spline f."""
 
 import itertools
 from collections.abc import Callable
@@ -8,10 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import gauss_legendre, horner, is_double, lookup, without_rounding
+from jdeconv._base.numerics import gauss_legendre, horner, lookup, without_rounding
 from jdeconv._base.pytree import Pytree
-from jdeconv._base.roots import implicit_root
-from jdeconv._fits.spline import Spline
 
 
 class Cells(Pytree):
@@ -88,43 +86,3 @@ def above(polynomial: list[Array], level: Array) -> Cells:
 
     first, second = root(c, q), root(q, a)
     return Cells(polynomial, (jnp.minimum(first, second), jnp.maximum(first, second)))
-
-
-def water_level(spline: Spline) -> tuple[Array, Array]:
-    """The ξ ≥ 0 for which max(0, f − ξ) has mass 1, and the mass that it has after rounding.
-
-    This is the L² projection of f onto densities (Glad, Hjort and Ushakov 2003). The mass is
-    convex in ξ, so Newton's method needs no safeguard.
-    """
-    polynomial = [spline.width * c for c in spline.polynomials()]
-    dtype = spline.width.dtype
-    tolerance = 1e-11 if is_double(dtype) else 2e-5
-
-    def newton(measure: Callable[[Array], tuple[Array, Array]], level: Array, tol: float) -> Any:
-        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            level, _, count = state
-            mass, length = measure(level)
-            new = jnp.where(length > 0, level + (mass - 1) / length, level * 0.99)
-            error = jnp.where((level <= 0) & (mass < 1), 0, jnp.abs(mass - 1))
-            return jnp.maximum(new, 0), error, count + 1
-
-        state: tuple[Array, ...] = (level, jnp.full_like(level, jnp.inf), jnp.int32(0))
-        return jax.lax.while_loop(lambda s: (s[1] > tol) & (s[2] < 60), step, state)[:2]
-
-    def at_knots(level: Array) -> tuple[Array, Array]:
-        excess = polynomial[0] - level
-        return jnp.maximum(excess, 0).sum(), jnp.sum(excess > 0, dtype=dtype)
-
-    def exactly(level: Array) -> tuple[Array, Array]:
-        cells = above(polynomial, level)
-        parts = zip(cells.parts(), cells.integrals(), strict=True)
-        return cells.mass().sum(), jnp.sum(
-            sum(jnp.where(area > 0, b - a, 0) for (a, b), area in parts)
-        )
-
-    def search() -> tuple[Array, Array]:
-        rough, _ = newton(at_knots, jnp.zeros((), dtype), 1e-3)
-        return newton(exactly, rough, tolerance**0.7)
-
-    level, error = implicit_root(lambda x: above(polynomial, x).mass().sum(), search, spline.width)
-    return jax.nn.relu(level) / spline.width, error

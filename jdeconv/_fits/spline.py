@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.numerics import cell_of, horner, lookup, matmul
+from jdeconv._base.numerics import cell_of, horner, lookup
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.splines import bspline_pieces
 
@@ -62,4 +62,6 @@ class Spline(Pytree):
     def polynomials(self) -> list[Array]:
         """For each power of the offset, its coefficient in every cell."""
         shifted = [self.coefficients[tap : tap + self.cells] for tap in range(self.order)]
-        return list(matmul(bspline_pieces(self.order, self.width.dtype), jnp.stack(shifted)))
+        pieces = bspline_pieces(self.order, self.width.dtype)
+        terms = ([c * x for c, x in zip(row, shifted, strict=True) if c] for row in pieces)
+        return [sum(row[1:], row[0]) for row in terms]
