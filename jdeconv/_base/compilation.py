@@ -11,7 +11,6 @@ import jax
 import numpy as np
 
 from jdeconv._base.containers import CHUNK
-from jdeconv._base.eager import in_two_programs, is_first_derivative
 from jdeconv._base.tracing import concrete, is_traced, untransformed
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,9 +34,6 @@ def compiled(*static: str, lightly: bool = False) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         nested = jax.jit(function, static_argnames=static)
-        halves = functools.cache(
-            lambda: in_two_programs(function, static, functools.partial(compiled, lightly=lightly))
-        )
         outermost = jax.jit(function, static_argnames=static, compiler_options=for_cpu)
 
         def program(arguments: Any) -> Any:
@@ -50,8 +46,6 @@ def compiled(*static: str, lightly: bool = False) -> Callable[[F], F]:
         def call(*arguments: Any, **options: Any) -> Any:
             if untransformed():
                 return program(arguments)(*arguments, **options)
-            if is_first_derivative(arguments, options):
-                return halves()(*arguments, **options)
             if not (compilers := _compilers.get()):
                 return nested(*arguments, **options)
             shapes, named = jax.tree.map(_shape, (arguments, options))

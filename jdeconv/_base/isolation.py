@@ -9,8 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jdeconv._base.compilation import compiled
-from jdeconv._base.eager import is_first_derivative
 from jdeconv._base.status import Result, Status
 from jdeconv._base.tracing import concrete, is_known, is_traced, untransformed
 
@@ -80,12 +78,8 @@ def evaluated(method: F) -> F:
         result = jax.tree.map(_available, result)
         return jax.tree.map(result.check.sealed, method(result, *gate(result.ok, arguments)))
 
-    halves = functools.cache(lambda: compiled(lightly=True)(program))
-
     @functools.wraps(method)
     def call(result: Result, *arguments: Any) -> Any:
-        if not untransformed() and is_first_derivative(result, arguments):
-            return halves()(result, *arguments)
         values = program(result, *arguments)
         found = result.check.read() if untransformed() else None
         if found and found[0] == Status.NEEDS_X64:
