@@ -3,19 +3,66 @@
 import functools
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 import jdeconv as jd
 
 DENSITIES = ("kde", "minimum_contrast", "weighted_kde", "density", "berkson.density")
 CURVES = ("kernel_regression", "minimum_contrast_regression", "regression", "berkson.regression")
 NAMES = DENSITIES + CURVES
+#: Those that need more than a sample and its law, or that use y in a way of their own.
+POPULATIONS = ("point_mass", "covariates", "joint", "long_run_mean")
+TABLES = ("glm", "logistic", "cox", "glm_of_replicates", "glm_of_several", "glm_of_long_run")
+MODELS = POPULATIONS + TABLES
 
 
-def fitted(name: str, w: Any, y: Any, noise: Any, **options: Any) -> Any:
-    """The estimator of this name. A density ignores y."""
+def fitted(
+    name: str, w: Any, y: Any, noise: Any, again: Any = None, z: Any = None, **options: Any
+) -> Any:
+    """The estimator of this name. Most densities ignore y.
+
+    Some of the `MODELS` need X measured `again`, or a second variable z with errors like w's.
+    """
+    xp: Any = jnp if any(isinstance(x, jax.Array) for x in jax.tree.leaves((w, noise))) else np
+
+    def pair(other: Any) -> Any:
+        return xp.stack([w, other], 1)
+
+    def both() -> Any:
+        variance = xp.asarray(noise.sd) ** 2
+        rows = xp.stack([variance, 0 * variance], -1), xp.stack([0 * variance, variance], -1)
+        return jd.noise.MultivariateNormal(xp.stack(rows, -1))
+
+    match name:
+        case "point_mass":
+            return jd.density(w, noise, **{"point_mass": 0.0} | options)
+        case "covariates":
+            return jd.density(w, noise, covariates=z, **options)
+        case "joint":
+            return jd.density(pair(z), both(), **options)
+        case "long_run_mean":
+            return jd.long_run_mean(pair(again), **options)
+        case "logistic":
+            return jd.glm(w, y > np.median(y), noise, family="binomial", **options)
+        case "cox":
+            end = np.quantile(-y, 0.7)
+            return jd.cox(w, np.minimum(-y, end), -y <= end, noise, **options)
+        case "glm_of_replicates":
+            return jd.glm(pair(again), y, **options)
+        case "glm_of_several":
+            return jd.glm(pair(z), y, both(), **options)
+        case "glm_of_long_run":
+            return jd.glm(pair(again), y, jd.long_run_mean(pair(again), **options), **options)
     estimator = functools.reduce(getattr, name.split("."), jd)
-    return estimator(w, y, noise, **options) if name in CURVES else estimator(w, noise, **options)
+    return estimator(w, noise, **options) if name in DENSITIES else estimator(w, y, noise, **options)
 
 
 def values(fit: Any, x: Any) -> Any:
-    """The density or the curve at x."""
+    """The density of X or the curve at x. For a table, the slope and its standard error."""
+    if hasattr(fit, "params"):
+        place = int(fit.names[0] == "Intercept")
+        return jnp.stack([fit.params[place], fit.bse[place]])
+    fit = fit.marginal(0) if hasattr(fit, "marginal") else fit
     return fit.predict(x) if hasattr(fit, "predict") else fit.pdf(x)

@@ -2,16 +2,27 @@
 
 `columns` is any tree of arrays of one length. `visit(chunk, first)` gets `size` of their rows, and
 the index of the first. The last chunk is padded with zeros.
+
+Sizes suit a CPU's cache, and are short enough for float32 to add up. An accelerator gets the same
+chunks, but many at a step. Each still has sums of its own, so a scatter drifts no further there.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import jaxprs_in_params
+
+from jdeconv._base.tracing import in_any_of_batch, on_accelerator
 
 T = TypeVar("T")
+
+# An accelerator takes this many steps, or more if an array would otherwise have so many entries.
+# Fewer steps would gain little, and a batch of fits, which the loop cannot see, needs the memory.
+_STEPS, _MOST_ENTRIES = 16, 2**25
 
 
 def add(a: T, b: T) -> T:
@@ -29,25 +40,43 @@ def fold_chunks(
     """Add up the chunks' results, or `combine` them from `start`."""
     if _length(columns) <= size:
         return visit(columns, 0)
-    chunks = _split(columns, size)
+    chunks, visit = _split(columns, size), jax.jit(visit, inline=True)
     if start is None:
-        one = jax.tree.map(lambda values: values[0], chunks)
-        start = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, *one))
+        start = _zeros(visit, *_example(chunks))
 
     @jax.checkpoint
     def step(total: T, chunk: Any) -> tuple[T, None]:
         # XLA would otherwise scatter a chunk's rows straight onto the total, where float32 drifts.
         return combine(total, jax.lax.optimization_barrier(visit(*chunk))), None
 
-    return jax.lax.scan(step, start, chunks)[0]
+    if (lanes := _lanes(visit, chunks)) == 1:
+        return jax.lax.scan(step, start, chunks)[0]
+
+    def lane(chunks: Any, real: Array) -> T:
+        def unless_padding(total: T, chunk: Any) -> tuple[T, None]:
+            new = step(total, chunk[0])[0]
+            return jax.tree.map(functools.partial(jnp.where, chunk[1]), new, total), None
+
+        return jax.lax.scan(unless_padding, start, (chunks, real))[0]
+
+    real = _blocks(jnp.ones(_length(chunks), bool), lanes)
+    totals = jax.vmap(lane, 1)(_blocks(chunks, lanes, "edge"), real)
+    return jax.tree.map(lambda x: x[-1], jax.lax.associative_scan(jax.vmap(combine), totals))
 
 
 def map_chunks(visit: Callable[[Any, Any], T], columns: Any, size: int, pad: str = "constant") -> T:
     """Join the chunks' results, which have one entry a row."""
     if (length := _length(columns)) <= size:
         return visit(columns, 0)
-    results = jax.lax.map(jax.checkpoint(lambda chunk: visit(*chunk)), _split(columns, size, pad))
-    return jax.tree.map(lambda values: values.reshape(-1, *values.shape[2:])[:length], results)
+    chunks, visit = _split(columns, size, pad), jax.jit(visit, inline=True)
+    if (lanes := _lanes(visit, chunks)) > 1:
+        chunks, each = _blocks(chunks, lanes, "edge"), jax.vmap(visit)
+
+        def visit(*chunk: Any) -> T:
+            return jax.tree.map(_joined, each(*chunk))
+
+    results = jax.lax.map(jax.checkpoint(lambda chunk: visit(*chunk)), chunks)
+    return jax.tree.map(lambda values: _joined(values)[:length], results)
 
 
 def map_points(function: Callable[[Any], T], points: Any, size: int) -> T:
@@ -55,13 +84,53 @@ def map_points(function: Callable[[Any], T], points: Any, size: int) -> T:
     return map_chunks(lambda chunk, _: jax.vmap(function)(chunk), points, size, "edge")
 
 
+def unless_empty(visit: Callable[[Any], T], chunk: Any, weights: Array) -> T:
+    """`visit(chunk)`, or zeros at no cost where all weights are 0, in every fit of a batch."""
+    visit = jax.jit(visit, inline=True)
+    wanted = in_any_of_batch(jnp.any(weights != 0))
+    return jax.lax.cond(wanted, visit, functools.partial(_zeros, visit), chunk)
+
+
+def _lanes(visit: Any, chunks: Any) -> int:
+    """The number of chunks to visit at a step."""
+    if _length(chunks) <= _STEPS or not on_accelerator():
+        return 1
+    largest = _largest(visit.trace(*_example(chunks)).jaxpr.jaxpr)
+    return max(1, min(-(-_length(chunks) // _STEPS), _MOST_ENTRIES // largest))
+
+
+def _largest(jaxpr: Any) -> int:
+    """The entries of the largest array that a program makes."""
+    own = (getattr(x.aval, "size", 1) for step in jaxpr.eqns for x in step.outvars)
+    inner = (_largest(part) for step in jaxpr.eqns for part in jaxprs_in_params(step.params))
+    return max([1, *own, *inner])
+
+
+def _zeros(visit: Any, *arguments: Any) -> Any:
+    """A jitted `visit` keeps the trace that gives these their shapes."""
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), visit.eval_shape(*arguments))
+
+
+def _example(chunks: Any) -> Any:
+    return jax.tree.map(lambda values: jax.lax.index_in_dim(values, 0, keepdims=False), chunks)
+
+
 def _length(columns: Any) -> int:
     return len(jax.tree.leaves(columns)[0])
 
 
 def _split(columns: Any, size: int, pad: str = "constant") -> tuple[Any, Array]:
-    def split(values: Array) -> Array:
-        widths = [(0, -len(values) % size)] + [(0, 0)] * (values.ndim - 1)
-        return jnp.pad(values, widths, pad).reshape(-1, size, *values.shape[1:])
+    return _blocks(columns, size, pad), jnp.arange(0, _length(columns), size)
 
-    return jax.tree.map(split, columns), jnp.arange(0, _length(columns), size)
+
+def _blocks(columns: Any, size: int, pad: str = "constant") -> Any:
+    def split(values: Array) -> Array:
+        if extra := -len(values) % size:
+            values = jnp.pad(values, [(0, extra)] + [(0, 0)] * (values.ndim - 1), pad)
+        return jnp.reshape(values, (len(values) // size, size, *values.shape[1:]))
+
+    return jax.tree.map(split, columns)
+
+
+def _joined(values: Array) -> Array:
+    return values.reshape(-1, *values.shape[2:])

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from jdeconv._base.ambient import shielded
 from jdeconv._base.numerics import matmul
 
 
@@ -41,7 +42,7 @@ def _expanded(function: Callable[[Array], Any], series: Callable[[Any, Array], A
     A rule that called the function again would lose its derivatives inside `scan`.
     """
     differentiable = jax.custom_jvp(_in_turn(function))
-    differentiable.defjvp(functools.partial(jax.jvp, _nearby(function, series)))
+    differentiable.defjvp(functools.partial(jax.jvp, shielded(_nearby(function, series))))
     return differentiable
 
 

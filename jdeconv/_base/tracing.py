@@ -1,8 +1,9 @@
-"""The one place that knows whether a call is plain, or under a transformation."""
+"""The one place that knows whether a call is plain or transformed, and where it will run."""
 
 from typing import Any
 
 import jax
+from jax.extend.backend import backends
 from jax.extend.core import get_opaque_trace_state
 
 with jax.core.eval_context():
@@ -21,7 +22,10 @@ def is_traced(*trees: Any) -> bool:
 
 def concrete(value: Any) -> Any:
     """The value if it is known, as it is in a plain call or under `grad` alone. Otherwise None."""
-    return value.to_concrete_value() if isinstance(value, jax.core.Tracer) else value
+    if not isinstance(value, jax.core.Tracer):
+        return value
+    # Inside `shard_map`, one shard's value must not pass for that of all.
+    return None if jax.sharding.get_abstract_mesh().manual_axes else value.to_concrete_value()
 
 
 def is_known(*trees: Any) -> bool:
@@ -36,3 +40,14 @@ def in_any_of_batch(flag: Any) -> Any:
 
 
 in_any_of_batch.def_vmap(lambda _, __, flag: (in_any_of_batch(flag.any()), False))
+
+
+def on_accelerator() -> bool:
+    """Whether work goes to a GPU or the like, unless its data were put elsewhere."""
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) != "cpu"
+
+
+def only_cpu() -> bool:
+    """Whether no program can go to another backend, wherever its data were put."""
+    return backends().keys() == {"cpu"}

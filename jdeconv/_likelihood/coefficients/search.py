@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jdeconv._base.ambient import shielded
 from jdeconv._base.linalg import inverse, newton_step
 from jdeconv._base.numerics import is_double, matmul
 
@@ -93,6 +94,7 @@ def solved(problem: Any, start: Array) -> Solution:
 
 
 @solved.defjvp
+@shielded
 def _solved_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Solution, Solution]:
     problem, found = primals[0], solved(*primals)
     _, change = jax.jvp(lambda moved: moved.gradient(found.theta), primals[:1], tangents[:1])

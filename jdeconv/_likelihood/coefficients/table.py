@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.chunks import fold_chunks, map_chunks
+from jdeconv._base.chunks import fold_chunks, map_chunks, unless_empty
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import Pytree
@@ -50,21 +50,10 @@ class Table(Pytree):
         return total / self.size
 
     def fold(self, visit: Callable[[Self], T], skipping: bool = False) -> T:
-        """Add up the results for chunks of rows.
-
-        `skipping` the chunks that are all padding is faster, but under `vmap` has no gradient.
-        """
-        if not skipping:
-            return fold_chunks(lambda chunk, _: visit(chunk), self, _CHUNK)
-        visit = jax.jit(visit)
-
-        def unless_empty(chunk: Self, _: Any) -> T:
-            def nothing(chunk: Self) -> T:
-                return jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, chunk))
-
-            return jax.lax.cond(jnp.any(chunk.weights > 0), visit, nothing, chunk)
-
-        return fold_chunks(unless_empty, self, _CHUNK)
+        """Add up the results for chunks of rows, perhaps `skipping` those that are all padding."""
+        if skipping:
+            return self.fold(lambda chunk: unless_empty(visit, chunk, chunk.weights))
+        return fold_chunks(lambda chunk, _: visit(chunk), self, _CHUNK)
 
     def map(self, visit: Callable[[Self], T]) -> T:
         """Compute something for each row, along a first axis."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.chunks import fold_chunks
+from jdeconv._base.chunks import fold_chunks, unless_empty
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree, static
@@ -40,8 +40,7 @@ class Blocks(Pytree):
     stack: Block
     #: The effective number of rows, which is the sum of the weights.
     size: Array
-    #: Whether to skip the blocks of padding, which can be most of them. Under `vmap`, JAX cannot
-    #: differentiate that in reverse.
+    #: Whether to skip the blocks of padding, which can be most of them.
     skips: bool = static(default=False)
 
     @classmethod
@@ -70,10 +69,7 @@ class Blocks(Pytree):
 
         def one(stack: Block, _: Any) -> T:
             block = Block(*(values[0] for values in stack))
-            if not self.skips:
-                return visit(block)
-            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, block))
-            return jax.lax.cond((block.weights > 0).any(), visit, lambda _: zeros, block)
+            return unless_empty(visit, block, block.weights) if self.skips else visit(block)
 
         def local(stack: Block) -> T:
             return fold_chunks(one, stack, 1)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jdeconv._base.chunks import fold_chunks
+from jdeconv._base.chunks import fold_chunks, unless_empty
 from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import whole
 from jdeconv._base.numerics import matmul
@@ -25,13 +25,7 @@ from jdeconv._laws.replicates import Replicates
 from jdeconv._likelihood.laplace import Penalty, Prior, laplace
 from jdeconv._likelihood.long_run.fit import LongRunMean
 from jdeconv._likelihood.long_run.model import SHAPES, Model, Parameters
-from jdeconv._likelihood.long_run.table import (
-    MOST_OCCASIONS,
-    Coding,
-    Subject,
-    Table,
-    unless_empty,
-)
+from jdeconv._likelihood.long_run.table import MOST_OCCASIONS, Coding, Subject, Table
 from jdeconv._likelihood.long_run.tabulated import of_population
 from jdeconv._summary.plan import Plan, planned
 

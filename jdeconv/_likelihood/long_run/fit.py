@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.chunks import map_chunks
+from jdeconv._base.chunks import map_chunks, unless_empty
 from jdeconv._base.compilation import compiled
 from jdeconv._base.isolation import evaluated, isolated
 from jdeconv._base.metadata import index_of
@@ -18,7 +18,7 @@ from jdeconv._laws.replicates import Replicates
 from jdeconv._likelihood.long_run.model import Model
 from jdeconv._likelihood.long_run.posterior import LongRunPosterior, Subjects
 from jdeconv._likelihood.long_run.scale import Logarithm
-from jdeconv._likelihood.long_run.table import Table, unless_empty
+from jdeconv._likelihood.long_run.table import Table
 from jdeconv._likelihood.long_run.tabulated import Tabulated, of_subject
 from jdeconv._rows.covariates import Terms
 

@@ -1,6 +1,5 @@
 """A table of replicates with its weights and covariates, from the user's containers to a model."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -143,15 +142,6 @@ class Coding(Pytree):
         blurs = measured * jnp.minimum(self.step * jnp.exp(-logs), 1) ** 2 / 12
         logs = measured * logs - blurs / 2
         return Subject(logs, measured, blurs, *counts, z if z.size else None), off
-
-
-def unless_empty(visit: Callable[[Any], Any], rows: Any, weights: Array) -> Any:
-    """`visit(rows)`, or zeros at no cost for a chunk of padding."""
-
-    def nothing(rows: Any) -> Any:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, rows))
-
-    return jax.lax.cond(jnp.any(weights != 0), visit, nothing, rows)
 
 
 def _step(y: Array, measured: Array, weights: Array) -> Array:
