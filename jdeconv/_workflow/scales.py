@@ -11,6 +11,7 @@ from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import require_unit
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import matmul
+from jdeconv._base.stacks import each
 from jdeconv._base.status import Check, Status
 from jdeconv._fits.density import Density, Points
 from jdeconv._laws.families import StudentT
@@ -42,6 +43,11 @@ class BackTransformed(Density):
     def given(self, z: Any = None, *, noise: Observation | None = None) -> Density:
         """As for the source, which must be a fit from `density`."""
         return _confined(self.check, self.source.given(z, noise=noise), self.inverse)
+
+    def draws(self, key: Array, count: int) -> Density:
+        """The source's draws, on the original scale."""
+        draws = self.source.draws(key, count)
+        return each(lambda draw: _confined(self.check, draw, self.inverse), draws)
 
     def posterior(self, w: Any, noise: Observation, *, covariates: Any = None) -> Posterior:
         """Each row's posterior on the original scale. w and its noise are on the source's scale."""
@@ -89,7 +95,7 @@ class TransformedPosterior(Posterior):
     def through(cls, check: Check, source: Posterior, inverse: Inverse) -> Posterior:
         check = source.check.then(check)
         table = source.table.replace(check=check)
-        found = cls(check.replace(unit=None), source.shape, table, inverse)
+        found = cls(check.replace(unit=None), source.shape, table, source.fit, inverse)
         return found.replace(index=source.index)
 
     def unshrunk(self) -> Array:
@@ -120,7 +126,7 @@ def back_transform(fit: Any, *, power: float = 0.0, noise: Noise | None = None) 
     """The distribution on the original scale, of a fit to (v^power − 1) / power, or to log v.
 
     Args:
-        fit: Any univariate fit, or posteriors.
+        fit: Any univariate fit, or posteriors, or a stack of either.
         power: The Box-Cox power, a plain number. 0 is the logarithm.
         noise: Without it, the result is the distribution of inverse(X). With it, that of the
             long-run mean E[inverse(X + U) | X], which nutrition studies report. U is the error of
@@ -150,7 +156,11 @@ def back_transform(fit: Any, *, power: float = 0.0, noise: Noise | None = None) 
             raise ValueError("The long-run mean is infinite for a negative power. Use 0 or more.")
         if isinstance(noise, StudentT) and power == 0:
             raise ValueError("The long-run mean is infinite for Student t errors on a log scale.")
-    inverse, check = _inverse(noise, float(power), fit.dtype, fit.check)
+    return each(lambda one: _transformed(one, float(power), noise), fit)
+
+
+def _transformed(fit: Any, power: float, noise: Noise | None) -> Any:
+    inverse, check = _inverse(noise, power, fit.dtype, fit.check)
     if isinstance(fit, Posterior):
         result = TransformedPosterior.through(check, fit, inverse)
     else:
