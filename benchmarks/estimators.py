@@ -45,10 +45,11 @@ def fitted(
         case "long_run_mean":
             return jd.long_run_mean(pair(again), **options)
         case "logistic":
-            return jd.glm(w, y > np.median(y), noise, family="binomial", **options)
+            return jd.glm(
+                w, y > (y.min() + np.quantile(y, 0.9)) / 2, noise, family="binomial", **options
+            )
         case "cox":
-            end = np.quantile(-y, 0.7)
-            return jd.cox(w, np.minimum(-y, end), -y <= end, noise, **options)
+            return jd.cox(w, -y, np.arange(len(y)) % 4 > 0, noise, **options)
         case "glm_of_replicates":
             return jd.glm(pair(again), y, **options)
         case "glm_of_several":
@@ -56,7 +57,9 @@ def fitted(
         case "glm_of_long_run":
             return jd.glm(pair(again), y, jd.long_run_mean(pair(again), **options), **options)
     estimator = functools.reduce(getattr, name.split("."), jd)
-    return estimator(w, noise, **options) if name in DENSITIES else estimator(w, y, noise, **options)
+    return (
+        estimator(w, noise, **options) if name in DENSITIES else estimator(w, y, noise, **options)
+    )
 
 
 def values(fit: Any, x: Any) -> Any:

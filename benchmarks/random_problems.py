@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 import jdeconv as jd
-from benchmarks.estimators import CURVES, NAMES, fitted
+from benchmarks.estimators import CURVES, MODELS, NAMES, TABLES, fitted, values
 
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -46,11 +46,14 @@ class Problem(NamedTuple):
     y: np.ndarray
     noise: Any
     weights: np.ndarray
+    #: A second measurement of X, and of another variable that goes with it.
+    again: np.ndarray
+    z: np.ndarray
 
 
-def problem(seed: int, berkson: bool = False) -> Problem:
+def problem(seed: int, berkson: bool = False, most: int = 10_000) -> Problem:
     rng = np.random.default_rng([9, seed])
-    n, share = round(5 * 2000 ** rng.random()), rng.uniform(0, 0.95)
+    n, share = round(5 * (most / 5) ** rng.random()), rng.uniform(0, 0.95)
     shape, response = rng.choice(list(SHAPES)), rng.choice(list(RESPONSES))
     law = rng.choice(["normal", "laplace", "one sd a row"], p=[0.5, 0.3, 0.2])
     ties, outlier, weighted = rng.random(3) < [0.15, 0.1, 0.3]
@@ -61,9 +64,12 @@ def problem(seed: int, berkson: bool = False) -> Problem:
     start = (start - np.median(start)) / start.std()
     x, w = (start + u, start) if berkson else (start, start + u)
     y = RESPONSES[response](rng, x) * 10 ** rng.uniform(-6, 6)
+    own = np.random.default_rng([10, seed])
+    errors = own.laplace(0, 0.5**0.5, (2, n)) if law == "laplace" else own.normal(size=(2, n))
+    again, z = np.stack([x, x / 2 + own.normal(size=n)]) + sd * errors
     if ties:
         step = w.std() * rng.uniform(0.05, 1.0)
-        w = np.round(w / step) * step
+        w, again = (np.round(column / step) * step for column in (w, again))
     weights = rng.exponential(size=n) * (rng.random(n) < 0.9) if weighted else np.ones(n)
     ordinary = not outlier and weights.sum() ** 2 > 30 * np.sum(weights**2)
     ordinary = ordinary and np.mean(sd**2) <= 0.7 * np.cov(w, aweights=weights)
@@ -74,17 +80,21 @@ def problem(seed: int, berkson: bool = False) -> Problem:
     noise = (jd.noise.Laplace if law == "laplace" else jd.noise.Normal)(sd=sd * unit)
     flags = itertools.compress(("ties", "outlier", "weights"), (ties, outlier, weighted))
     traits = f"n={n} {shape}, {response}, {law}, {share:.0%} error, unit {unit:.0e} {[*flags]}"
-    x, w = unit * (x + shift), unit * (w + shift)
-    return Problem(seed, law, traits, ordinary, x, w, y, noise, weights)
+    x, w, again, z = (unit * (column + shift) for column in (x, w, again, z))
+    return Problem(seed, law, traits, ordinary, x, w, y, noise, weights, again, z)
 
 
 def verdict(name: str, case: Problem) -> str:
     """ "proper", the start of a failure's message, or in capitals what is wrong with the result."""
+    options = {"weights": case.weights}
+    options |= {"point_mass": np.median(case.x)} if name == "point_mass" else {}
     try:
-        fit = fitted(name, case.w, case.y, case.noise, weights=case.weights)
+        fit = fitted(name, case.w, case.y, case.noise, case.again, case.z, **options)
     except ValueError as error:
         return " ".join(word for word in str(error).split() if word.isalpha())[:32]
-    x = np.quantile(case.x, P)
+    if name in TABLES:
+        return _of_table(name, fit, case)
+    x, fit = np.quantile(case.x, P), fit.marginal(0) if name == "joint" else fit
     if name in CURVES:
         curve, slack = np.asarray(fit.predict(np.r_[x, 1e3 * x[:2]])), 1e-4 * np.abs(case.y).max()
         if not np.isfinite(curve).all():
@@ -106,18 +116,39 @@ def verdict(name: str, case: Problem) -> str:
     return "FAR OFF" if case.ordinary and np.abs(fit.cdf(x) - P).max() > 0.5 else "proper"
 
 
+def _of_table(name: str, fit: Any, case: Problem) -> str:
+    """The slope should be within a few standard errors of that for X itself."""
+    slope, error = np.asarray(values(fit, None))
+    if not (np.isfinite([*fit.params, *fit.bse]).all() and error > 0):
+        return "NOT FINITE"
+    if not case.ordinary:
+        return "proper"
+    kind = name if name in ("logistic", "cox") else "glm"
+    try:
+        exact = fitted(kind, case.x, case.y, jd.noise.Exact(), weights=case.weights)
+    except ValueError:
+        return "proper"
+    # Where the truth is not the model's line, the two slopes may differ by a share of their size.
+    true, spread = np.asarray(values(exact, None))
+    return "FAR OFF" if abs(slope - true) > 5 * (error + spread) + abs(true) / 2 else "proper"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=NAMES)
+    parser.add_argument("names", nargs="*", default=NAMES + MODELS)
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--seeds", type=int, nargs="+", help="run only these problems")
+    parser.add_argument("--most", type=int, default=10_000, help="rows; 256 compiles least")
     options = parser.parse_args()
 
     def kind(case: Problem) -> Any:
         return case.law, int(np.log(max(len(case.w) - 1, 255)) / np.log(4))
 
     for name in options.names:
-        cases = [problem(seed, "berkson" in name) for seed in options.seeds or range(options.count)]
+        cases = [
+            problem(seed, "berkson" in name, options.most)
+            for seed in options.seeds or range(options.count)
+        ]
         counts, start = collections.Counter[tuple[str, bool]](), time.perf_counter()
         # Problems that share programs run together, since a process can hold only so many.
         for _, alike in itertools.groupby(sorted(cases, key=kind), kind):

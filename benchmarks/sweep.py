@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 import jdeconv as jd
-from benchmarks.estimators import CURVES, NAMES, fitted, values
+from benchmarks.estimators import CURVES, MODELS, NAMES, TABLES, fitted, values
 from benchmarks.harness import seconds, shown
 
 SD, X, KEY = 0.4, np.linspace(0, 5, 512), jax.random.key(0)
@@ -30,6 +30,8 @@ OPTIONS = {
     "kernel_regression": [{"bandwidth": 0.2}, {"degree": 0}],
     "berkson.regression": [{"bandwidth": 0.2}],
 }
+#: These estimate the error's law, or take only a normal one.
+OWN_LAW = ("joint", "long_run_mean", "glm_of_replicates", "glm_of_several", "glm_of_long_run")
 
 
 def paths(name: str, n: int) -> Iterator[tuple[str, Callable[[], Any], int]]:
@@ -37,9 +39,10 @@ def paths(name: str, n: int) -> Iterator[tuple[str, Callable[[], Any], int]]:
     rng = np.random.default_rng(n)
     x, u, noise = rng.gamma(3, 0.6, n), SD * rng.normal(size=n), jd.noise.Normal(sd=SD)
     w, y, sizes = x + u, np.cos(x) + rng.normal(0, 0.4, n), rng.uniform(0.3, 1.5, n)
+    again, z = x + SD * rng.normal(size=n), rng.normal(x / 2, 1)
 
     def run(w: Any = w, noise: Any = noise, **options: Any) -> Any:
-        return values(fitted(name, w, y, noise, **options), X)
+        return values(fitted(name, w, y, noise, again, z, **options), X)
 
     changes = {
         "default": {},
@@ -51,27 +54,37 @@ def paths(name: str, n: int) -> Iterator[tuple[str, Callable[[], Any], int]]:
         "Uniform": {"noise": jd.noise.Uniform(sd=SD)},
         "Exact": {"noise": jd.noise.Exact()},
         "estimated law": {"noise": jd.noise.from_sample(u[:1000])},
-    } | {str(options): options for options in OPTIONS.get(name, [])}
+    }
+    if name in OWN_LAW:
+        changes = {title: changes[title] for title in ("default", "heavy tails", "weights")}
+    changes |= {str(options): options for options in OPTIONS.get(name, [])}
     for title, change in changes.items():
         yield title, functools.partial(run, **change), 1
 
-    fit = functools.cache(lambda: fitted(name, w, y, noise))
+    fit = functools.cache(lambda: fitted(name, w, y, noise, again, z))
     methods = {"slope": lambda: fit().slope(X)}
-    if name not in CURVES:
+    if name in TABLES:
+        methods = {"summary": lambda: fit().summary()}
+    elif name == "joint":
+        methods = {"sample": lambda: fit().sample(KEY, 512), "modes": lambda: fit().modes()}
+    elif name not in CURVES:
         methods = {
             "cdf": lambda: fit().cdf(X),
             "quantile": lambda: fit().quantile([0.1, 0.5, 0.9]),
             "sample": lambda: fit().sample(KEY, 512),
             "var": lambda: fit().var(),
         }
-    if name == "density":
+    if name in ("density", "point_mass"):
         methods["posterior mean"] = lambda: fit().posterior(w, noise).mean()
         methods["posterior quantile"] = lambda: fit().posterior(w, noise).quantile(0.9)
     for title, call in methods.items():
         yield title, call, 1
 
     batch = w + 0.1 * rng.normal(size=(2 if n > 10**5 else 8, n))
-    slope = jax.grad(lambda sd, w: run(w, jd.noise.Normal(sd=sd))[200])
+    slope = jax.grad(
+        lambda sd, w: run(w, jd.noise.Normal(sd=sd))[0 if name in TABLES else 200],
+        int(name in OWN_LAW),
+    )
     yield "jit", functools.partial(jax.jit(run), w), 1
     yield "vmap", functools.partial(jax.jit(jax.vmap(run)), batch), len(batch)
     yield "grad", functools.partial(jax.jit(slope), SD, w), 1
@@ -79,7 +92,7 @@ def paths(name: str, n: int) -> Iterator[tuple[str, Callable[[], Any], int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=NAMES)
+    parser.add_argument("names", nargs="*", default=NAMES + MODELS)
     parser.add_argument("--rows", type=int, nargs="+", default=[100, 10**4, 10**6])
     parser.add_argument("--paths", nargs="+", default=[""], help="those whose title holds one")
     options, ranked = parser.parse_args(), []

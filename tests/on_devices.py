@@ -29,6 +29,18 @@ def four_devices():
     assert gap(curve(sharded), expected) < 1e-5
     with jax.set_mesh(explicit):
         assert gap(curve(sharded), expected) < 1e-5
+        assert gap(jax.jit(curve)(sharded), expected) < 1e-5
+
+    # Each shard has a fit of its own, and the gradient in what they share is the sum of theirs.
+    def height(w, sd):
+        return jd.kde(w, jd.noise.Normal(sd=sd), bandwidth=0.3).pdf(X[25:26])
+
+    rows, batch = PartitionSpec("rows"), jax.device_put(W[:800], sharded.sharding)
+    with jax.set_mesh(explicit):
+        each = jax.shard_map(height, in_specs=(rows, PartitionSpec()), out_specs=rows)
+        both = jax.jit(jax.value_and_grad(lambda sd, w: each(w, sd).sum()))
+        low, (_, slope), high = (both(sd, batch) for sd in (0.49, 0.5, 0.51))
+        assert abs(slope / ((high[0] - low[0]) / 0.02) - 1) < 0.01
 
     # Only summaries travel: nothing that is gathered is as long as the rows.
     summary = jd.summarize(sharded, NOISE, bounds=(-9, 9), cells=256)
@@ -45,7 +57,8 @@ def four_devices():
     assert moved and all(np.prod(list(map(int, shape.split(",")))) < len(W) / 4 for shape in moved)
 
     groups = np.arange(2000) % 10
-    _, fits = jd.by_group(jd.kde, W[:2000], NOISE, groups=groups, bandwidth=0.2)
+    with jax.set_mesh(explicit):
+        _, fits = jd.by_group(jd.kde, W[:2000], NOISE, groups=groups, bandwidth=0.2)
     assert gap(jax.vmap(lambda fit: fit.pdf(X))(fits)[9], curve(W[9:2000:10])) < 1e-4
 
 

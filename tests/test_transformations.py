@@ -1,4 +1,4 @@
-"""Every estimator, with its default smoothing, under `jit` and `grad` and compiled as for users."""
+"""Every estimator, with its default smoothing, under `jit`, `grad` and JAX's strict settings."""
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ W, Y, SD, X = Z[0] + 0.4 * Z[1], np.sin(Z[0]) + 0.2 * Z[2], 0.4, 0.7
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_it_matches_a_plain_call_and_has_the_right_gradient(name, optimise):
+def test_it_matches_a_plain_call_and_has_the_right_gradient(name, optimise, strict):
     def value(w, sd, x):
         return values(fitted(name, w, Y, jd.noise.Normal(sd=sd)), x)
 
@@ -28,3 +28,11 @@ def test_it_matches_a_plain_call_and_has_the_right_gradient(name, optimise):
     assert stretch == pytest.approx(-plain if name in DENSITIES else 0, abs=5e-3)
     low, high = (float(both(W, SD + step, X)[0]) for step in (-0.005, 0.005))
     assert by_sd == pytest.approx((high - low) / 0.01, rel=0.03, abs=2e-3)
+
+
+def test_a_jitted_batch_has_a_gradient_in_what_its_fits_share(strict):
+    def total(sd):
+        return jax.vmap(lambda w: jd.kde(w, jd.noise.Normal(sd=sd), bandwidth=0.3).pdf(X))(Z).sum()
+
+    # The rules are then called after the estimator has returned, and must batch as it did.
+    assert jax.jit(jax.grad(jax.jit(total))).lower(SD).out_info.shape == ()

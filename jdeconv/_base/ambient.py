@@ -16,6 +16,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from jdeconv._base.pytree import Pytree
+from jdeconv._base.stacks import OfStack
 from jdeconv._base.tracing import untransformed
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,12 +60,15 @@ def shield(modules: list[ModuleType], classes: list[type]) -> None:
                 setattr(module, name, function := shielded(function))
                 # Pickle finds a function by where it says that it lives.
                 function.__module__ = module.__name__
-    for cls in {heir for cls in classes for heir in _family(cls)}:
+    for cls in {heir for base in classes for heir in _family(base)}:
         for name, member in list(vars(cls).items()):
             if name.startswith("_") and name not in _OPERATORS:
                 continue
             if isinstance(member, property) and member.fget:
                 setattr(cls, name, member.getter(shielded(member.fget)))
+            elif isinstance(member, OfStack):
+                member.stacked = shielded(member.stacked)
+                member.single = member.single and shielded(member.single)
             elif inspect.isfunction(member) or isinstance(member, jax.stages.Wrapped):
                 setattr(cls, name, shielded(member))
 
@@ -125,7 +130,7 @@ def _as_one_shard(function: Callable[..., Any], arguments: Any, options: Any) ->
     inner, keywords = _map(hidden, (arguments, options), jax.core.Tracer)
     result = function(*inner, **keywords)
     if _varying(result):
-        # A user's function has closed over a shard. Mixed with hidden ones, it would spoil gradients.
+        # A user's function closed over a shard. Among hidden ones, it would spoil gradients.
         return function(*arguments, **options)
     return _map(lambda x: _retype.bind(x, old=frozenset(), new=axes), result, jax.core.Tracer)
 
@@ -136,20 +141,27 @@ def _varying(tree: Any) -> frozenset[Any]:
 
 
 def _map(function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
-    """Change the leaves of one kind. JAX would sort a dict, and the order of covariates matters."""
+    """Change the leaves of one kind.
 
-    def one(leaf: Any) -> Any:
-        if type(leaf) is dict:
-            return {name: _map(function, value, kind) for name, value in leaf.items()}
-        return function(leaf) if isinstance(leaf, kind) else leaf
-
-    return jax.tree.map(one, tree, is_leaf=lambda leaf: type(leaf) is dict)
+    JAX alone would sort a dict of covariates, and drop what a result holds outside its tree.
+    """
+    if isinstance(tree, kind):
+        return function(tree)
+    if type(tree) is dict:
+        return {name: _map(function, value, kind) for name, value in tree.items()}
+    children, node = jax.tree.flatten(tree, is_leaf=lambda child: child is not tree)
+    if children and children[0] is tree:
+        return tree
+    changed = node.unflatten([_map(function, child, kind) for child in children])
+    return tree.replace(**vars(changed)) if isinstance(tree, Pytree) else changed
 
 
 def _retyped(kind: Any, old: frozenset[Any], new: frozenset[Any]) -> Any:
     # The type of a constant has no mesh.
     sharding = kind.sharding.update(mesh=jax.sharding.get_abstract_mesh())
-    return kind.update(sharding=sharding, manual_axis_type=kind.manual_axis_type.update(varying=new))
+    return kind.update(
+        sharding=sharding, manual_axis_type=kind.manual_axis_type.update(varying=new)
+    )
 
 
 #: The identity, which changes only the mesh axes over which its operand is said to vary.

@@ -48,6 +48,12 @@ def on_accelerator() -> bool:
     return getattr(device, "platform", device) != "cpu"
 
 
+def is_resident(*trees: Any) -> bool:
+    """Whether any of these is out of NumPy's reach: traced, or in an accelerator's memory."""
+    kind = jax.Array if on_accelerator() else jax.core.Tracer
+    return any(isinstance(leaf, kind) for leaf in jax.tree.leaves(trees))
+
+
 def only_cpu() -> bool:
     """Whether no program can go to another backend, wherever its data were put."""
     return backends().keys() == {"cpu"}

@@ -69,4 +69,5 @@ def test_recalls_with_zeros_give_the_slope_of_the_long_run_mean():
     y = 2 * often * much + rng.normal(0, 0.5, N)
     fit = jd.glm(recalls, y)
     assert abs(fit.params[1] - 2) < 3 * fit.bse[1] < 0.8 and fit.naive.params[1] < 1
-    np.testing.assert_array_equal(jd.glm(recalls, y, jd.long_run_mean(recalls)).params, fit.params)
+    given = jd.glm(recalls, y, jd.long_run_mean(recalls))
+    np.testing.assert_allclose(given.params, fit.params, atol=1e-4)

@@ -12,14 +12,17 @@ from jdeconv._base.elimination import eliminate, entries, joined
 from jdeconv._base.metadata import index_of, labelled, unit_of
 from jdeconv._base.numerics import matmul
 from jdeconv._base.status import Check
-from jdeconv._base.tracing import is_traced
+from jdeconv._base.tracing import is_resident
 from jdeconv._laws.families import Normal
 from jdeconv._laws.multivariate import MultivariateNormal
+from jdeconv._laws.replicates import Replicates
 from jdeconv._likelihood.coefficients.table import Table, completed, standardised
 from jdeconv._likelihood.density import density
 from jdeconv._likelihood.joint.density import joint_density
+from jdeconv._likelihood.long_run import table as long_run_table
 from jdeconv._likelihood.long_run.estimator import long_run_mean
 from jdeconv._likelihood.long_run.fit import LongRunMean
+from jdeconv._likelihood.long_run.sensitivity import sensitivities
 from jdeconv._rows.covariates import Terms, columns_of
 from jdeconv._rows.rows import Rows
 
@@ -35,6 +38,10 @@ class Beliefs(NamedTuple):
     covariances: Array | None = None
     #: The regression of y's error on the errors in w, of shape (n, d).
     leak: Any = None
+    #: If that fit also estimated the errors' law: the derivatives in its p parameters of each mean,
+    #: (n, d, p), and of each log-likelihood, (n, p). Each parameter has a prior sd of 1.
+    shifts: Any = None
+    scores: Any = None
 
     def moments(self) -> tuple[Array, Array]:
         mean = jnp.sum(self.shares[..., None] * self.means, 1)
@@ -55,10 +62,13 @@ def of_long_run(
         fit = refit if fit is None else refit.replace(shares=fit.shares)
     x, shares = fit.posterior(matrix, covariates=covariates).quadrature()
     values = numbers(matrix, "w", unit_of(matrix))
-    xp: Any = jnp if is_traced(values) else np
+    xp: Any = jnp if is_resident(values) else np
     seen = ~xp.isnan(values)
     w = xp.where(seen, values, 0).sum(1) / xp.where(seen.any(1), seen.sum(1), np.nan)
-    beliefs = Beliefs(shares, (x - jnp.nan_to_num(w.astype(x.dtype))[:, None])[..., None])
+    table = long_run_table.Table.of(Replicates.of(matrix, weights), covariates, weights, fit.terms)
+    shifts, scores = sensitivities(fit, table)
+    means = (x - jnp.nan_to_num(w.astype(x.dtype))[:, None])[..., None]
+    beliefs = Beliefs(shares, means, shifts=shifts[: len(x), None], scores=scores[: len(x)])
     return labelled(w, index_of(matrix), unit_of(matrix)), beliefs, fit
 
 

@@ -74,12 +74,12 @@ def calibrated(joint: Joint, found: Solution) -> tuple[Estimate, Array]:
     table, theta = joint.table, found.theta
 
     def visit(rows: Table) -> tuple[Array, ...]:
-        integral = joint.integrals(theta, rows)[0][1]
+        integral = (parts := joint.integrals(theta, rows))[0][1]
         mean = jnp.sum(integral.shares * integral.x, 0)
         tilted = integral.shares * (integral.x - mean)
         variance = jnp.sum(tilted * (integral.x - mean), 0)
         slopes = integral.scores(joint.slopes(theta, rows), tilted)
-        return mean, variance, slopes, joint.scores(theta, rows)
+        return mean, variance, slopes, joint.scores(theta, rows, parts)
 
     mean, variance, slopes, scores = table.map(visit)
     design = jnp.column_stack([mean, table.z])

@@ -8,7 +8,7 @@ import numpy as np
 
 from jdeconv._base.containers import column, numbers
 from jdeconv._base.metadata import index_of, labelled, require_one_index, unit_of
-from jdeconv._base.tracing import is_traced
+from jdeconv._base.tracing import is_resident, is_traced
 from jdeconv._laws.estimation import from_replicates
 from jdeconv._laws.families import Normal
 from jdeconv._laws.limits import Censored
@@ -26,7 +26,7 @@ def replicated(matrix: Any, weights: Any) -> tuple[Any, Noise, dict[str, Any]]:
             f"column for each replicate. w has shape {values.shape}."
         )
     w, noise = from_replicates(matrix, weights=weights)
-    xp: Any = jnp if is_traced(values, noise) else np
+    xp: Any = jnp if is_resident(values) or is_traced(noise) else np
     seen, sd = xp.isfinite(values), xp.asarray(noise.single().sd)
     filled, counts = xp.where(seen, values, 0), xp.maximum(seen.sum(1), 1)
     deviations = seen * (filled - (filled.sum(1) / counts)[:, None]) / xp.where(sd > 0, sd, 1)
@@ -45,7 +45,7 @@ def with_errors(y: Any, y_noise: Any) -> tuple[Any, dict[str, Any]]:
     index, unit = index_of(y), unit_of(y)
     given, y_noise, _ = aligned(labelled(column(y, "y", unit=unit), None, unit), y_noise)
     law = y_noise.noise if limited else y_noise
-    xp: Any = jnp if is_traced(given, y_noise) else np
+    xp: Any = jnp if is_resident(given, y_noise) else np
     y = xp.asarray(given["w"]) - xp.asarray(law.mean)
     side = xp.zeros(len(y))
     for sign, name in ((-1, "lower"), (1, "upper")):
@@ -57,7 +57,7 @@ def with_errors(y: Any, y_noise: Any) -> tuple[Any, dict[str, Any]]:
 
 def cluster_codes(clusters: Any) -> Any:
     """Each row's cluster, counted from 0."""
-    if is_traced(clusters):
+    if is_resident(clusters):
         labels = jax.lax.stop_gradient(column(clusters, "clusters"))
         codes = jnp.unique(labels, return_inverse=True, size=len(labels))[1]
         return jnp.where(labels == labels, codes, jnp.nan)
@@ -70,7 +70,7 @@ def cluster_codes(clusters: Any) -> Any:
 def ranks(time: Any) -> Any:
     """Numbers in the order of the times, which float32 cannot tie."""
     values = column(time, "time", unit=unit_of(time))
-    if is_traced(values):
+    if is_traced(values) or (is_resident(values) and values.dtype == np.float32):
         return values
     codes = np.unique(np.asarray(values), return_inverse=True)[1]
     return labelled(np.where(np.isfinite(values), codes, np.nan), index_of(time))

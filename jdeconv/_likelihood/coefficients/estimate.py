@@ -51,9 +51,9 @@ def estimated(rows: Rows, family: Family) -> Any:
     return _tabulated(ready, rows.terms, rows.weights is not None)
 
 
-@compiled()
-def prepared(rows: Rows, family: Family) -> Prepared:
-    predictor = Predictor.of(rows)
+@compiled("modelled")
+def prepared(rows: Rows, family: Family, modelled: bool = True) -> Prepared:
+    predictor = Predictor.of(rows, modelled)
     table = predictor.joint.table.replace(places=predictor.measured)
     family, table, check = family.prepared(table, rows.y_offset, predictor.check)
     design = jnp.column_stack([predictor.measured, table.z])
@@ -64,8 +64,9 @@ def prepared(rows: Rows, family: Family) -> Prepared:
     def plain(x: Array) -> Solution:
         return solved(Joint(table.replace(places=x), family, Measured()), family.start(table))
 
-    both = jax.lax.map(plain, jnp.stack([predictor.measured, predictor.calibrated]))
-    found, rough = (jax.tree.map(itemgetter(k), both) for k in (0, 1))
+    columns = [x for x in (predictor.measured, predictor.calibrated) if x is not None]
+    fits = jax.lax.map(plain, jnp.stack(columns))
+    found, rough = (jax.tree.map(itemgetter(k), fits) for k in (0, -1))
     naive = _by_likelihood(Joint(table, family, Measured()), found)
     if not isinstance(family, Normal):
         # On the way to an infinite coefficient, the likelihood goes flat in some direction.
@@ -104,7 +105,7 @@ def _by_likelihood(joint: Joint, found: Solution) -> Fit:
 
 @compiled("weighted")
 def _tabulated(ready: Prepared, terms: Any, weighted: bool) -> Coefficients:
-    table, family, naive = ready.table, ready.family, ready.naive
+    table, naive = ready.table, ready.naive
     fit, joint, found = (_with_estimated_error if "surprise" in table.outcome else corrected)(ready)
     covariance = covariance_of(found)
     sound = (found.converged > 0) & jnp.isfinite(covariance.sum() + fit.estimate.covariance.sum())
@@ -114,20 +115,27 @@ def _tabulated(ready: Prepared, terms: Any, weighted: bool) -> Coefficients:
         estimate=naive.estimate._replace(penalised=jnp.zeros_like(fit.estimate.penalised))
     )
     fit = jax.tree.map(lambda a, b: jnp.where(spared, a, b), naive, fit)
-    if isinstance(family, Hazards):
-        fit, naive = (with_partial(one, naive.estimate, family, table) for one in (fit, naive))
-
-    def table_of(fit: Fit, check: Check, weakness: Any = 0.0) -> Coefficients:
-        covariance = fit.estimate.reported(table, weighted, not isinstance(family, Hazards))
-        standard = fit.estimate.coefficients, widened(covariance, weakness), fit.scatter
-        frames = joint.source.units, ready.predictor.frame, terms
-        return Coefficients.of(check, family, *standard, *frames)
-
     check, of_x = (ready.check.require(x, Status.NOT_CONVERGED) for x in (sound | spared, sound))
     density = population(joint, found.theta, covariance, of_x)
-    return table_of(fit, check, ready.predictor.weakness).replace(
-        density=density, naive=table_of(naive, ready.check)
+    return reported(ready.replace(naive=naive), fit, check, terms, weighted).replace(
+        density=density
     )
+
+
+def reported(ready: Prepared, fit: Fit, check: Check, terms: Any, weighted: bool) -> Coefficients:
+    """A fit and the naive one in the data's units, with standard errors for the design."""
+    table, family, predictor = ready.table, ready.family, ready.predictor
+
+    def table_of(fit: Fit, check: Check, weakness: Any) -> Coefficients:
+        if isinstance(family, Hazards):
+            fit = _with_partial(fit, ready.naive.estimate, family, table)
+        covariance = fit.estimate.reported(table, weighted, not isinstance(family, Hazards))
+        standard = fit.estimate.coefficients, widened(covariance, weakness), fit.scatter
+        frames = predictor.joint.source.units, predictor.frame, terms
+        return Coefficients.of(check, family, *standard, *frames)
+
+    naive = table_of(ready.naive, ready.check, 0.0)
+    return table_of(fit, check, predictor.weakness).replace(naive=naive)
 
 
 def _with_estimated_error(ready: Prepared) -> tuple[Fit, Joint, Solution]:
@@ -149,7 +157,7 @@ def _with_estimated_error(ready: Prepared) -> tuple[Fit, Joint, Solution]:
     return fit._replace(estimate=estimate), joint, found
 
 
-def with_partial(fit: Fit, naive: Estimate, family: Hazards, table: Table) -> Fit:
+def _with_partial(fit: Fit, naive: Estimate, family: Hazards, table: Table) -> Fit:
     """Add what the baseline's single jumps cost, which the naive partial likelihood shows."""
     assert family.partial is not None
     kept = np.delete(np.eye(len(naive.coefficients), dtype=table.z.dtype), 1, 0)

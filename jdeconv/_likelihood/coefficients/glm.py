@@ -125,7 +125,7 @@ def _coefficients(
 
     def given(rows: Rows, beliefs: Beliefs, density: Any) -> Coefficients:
         def attempt(_: Plan, rows: Rows, family: Family, *rest: Any) -> Any:
-            return believed(prepared(rows, family), rows, *rest)
+            return believed(prepared(rows, family, modelled=False), rows, *rest)
 
         check = density.check.replace(unit=None)
         return planned(attempt, Plan(0), None, rows, family, beliefs, check).replace(

@@ -100,9 +100,12 @@ class Joint(Pytree):
             value += (1 + known) / 4 * jax.nn.relu(self.anchor[1] - kappa[0] - 1) ** 3
         return value, jnp.pad(root, ((0, 0), (len(own), 0)))
 
-    def scores(self, theta: Array, rows: Table) -> Array:
-        """The derivatives of each row's log-likelihood, of shape (rows, parameters)."""
-        slopes, parts = self.slopes(theta, rows), self.integrals(theta, rows)
+    def scores(self, theta: Array, rows: Table, parts: Any = None) -> Array:
+        """The derivatives of each row's log-likelihood, of shape (rows, parameters).
+
+        `parts` are the `integrals`, if they are at hand.
+        """
+        slopes, parts = self.slopes(theta, rows), parts or self.integrals(theta, rows)
         scores = sum(sign * part.scores(slopes, part.shares) for sign, part in parts)
         return scores + self._outer_scores(theta, rows)
 

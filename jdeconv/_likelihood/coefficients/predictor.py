@@ -36,14 +36,17 @@ class Predictor(Result):
     start: Array
     #: X in standard units as it was measured, and about its mean given w and the covariates.
     measured: Array
-    calibrated: Array
+    calibrated: Array | None
     frame: Frame
     #: The variance of the slope's logarithm that comes from not knowing the variance of X.
     weakness: Array
 
     @classmethod
-    def of(cls, rows: Rows) -> Self:
-        """The table's outcome holds y and the rows' other columns."""
+    def of(cls, rows: Rows, modelled: bool = True) -> Self:
+        """The table's outcome holds y and the rows' other columns.
+
+        Unless X is to be `modelled` here, the rows are only brought to standard units.
+        """
         law, check = rows.noise, check_rows(rows).check
         whole = completed(located(rows))
         x, width, side = whole.noise.locate(whole.w)
@@ -80,6 +83,8 @@ class Predictor(Result):
             jax.lax.stop_gradient(_blur(table, kappa[0])),
             selected=any(law.hides),
         )
+        if not modelled:
+            return cls(check, joint, start, units.place(x), None, frame, zero)
         if not law.additive:
             # A centre and a width say little about a small count, so its first window is wide.
             doubt = table.mean(jnp.minimum(width * unit, 3) ** 2) / (2 * sd**2)

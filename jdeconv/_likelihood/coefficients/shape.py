@@ -8,6 +8,7 @@ law. It grows like the logarithm of the distance, so it lets go where the data s
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -43,12 +44,14 @@ class Curvature(NamedTuple):
 
 
 def polynomials(e: Array, degree: int) -> Array:
-    """T_0 to T_degree of e / √(4 + e²), along a new first axis."""
-    v = e * jax.lax.rsqrt(_REACH**2 + e**2)
-    terms = [jnp.ones_like(v), v]
-    while len(terms) <= degree:
-        terms.append(2 * v * terms[-1] - terms[-2])
-    return jnp.stack(terms[: degree + 1])
+    """T_0 to T_degree of v = e / √(4 + e²), along a new first axis.
+
+    As products over their roots they are one kernel. The recurrence would be one for each.
+    """
+    v = e / jnp.sqrt(_REACH**2 + e**2)
+    scales, shifts = _factors(degree, e.dtype).reshape(2, -1, degree + 1, *[1] * e.ndim)
+    factors = (a * v**2 + b for a, b in zip(scales[1:], shifts[1:], strict=True))
+    return math.prod(factors, start=scales[0] * v + shifts[0])
 
 
 def log_base(e: Any) -> Array:
@@ -108,6 +111,16 @@ def prior(dtype: Any) -> tuple[np.ndarray, np.ndarray]:
 def derivative_matrix(degree: int, dtype: Any) -> np.ndarray:
     """D, for which T′ = D T."""
     return chebyshev.chebder(np.eye(degree + 2)).T[:-1].astype(dtype)
+
+
+@functools.cache
+def _factors(degree: int, dtype: Any) -> np.ndarray:
+    """The a and b for which T_j(v) = (a_0j v + b_0j) Π_k (a_kj v² + b_kj)."""
+    j, k = np.arange(degree + 1), np.arange(1, degree // 2 + 1)[:, None]
+    used, roots = 2 * k <= j, np.cos((k - 0.5) * np.pi / np.maximum(j, 1))
+    scales = np.vstack([j % 2, 4 * used])
+    shifts = np.vstack([(1 - j % 2) / (1 + (j > 0)), np.where(used, -4 * roots**2, 1)])
+    return np.stack([scales, shifts]).astype(dtype)
 
 
 @functools.cache

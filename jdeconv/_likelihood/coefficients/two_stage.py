@@ -20,9 +20,8 @@ from jdeconv._base.pytree import Pytree
 from jdeconv._base.status import Check, Result, Status
 from jdeconv._likelihood.coefficients.beliefs import Beliefs, about_fit, measured
 from jdeconv._likelihood.coefficients.calibration import LeastSquares
-from jdeconv._likelihood.coefficients.estimate import Fit, Prepared, with_partial
+from jdeconv._likelihood.coefficients.estimate import Fit, Prepared, reported
 from jdeconv._likelihood.coefficients.families import Family, Normal
-from jdeconv._likelihood.coefficients.hazards import Hazards
 from jdeconv._likelihood.coefficients.result import Coefficients
 from jdeconv._likelihood.coefficients.search import Quadratic, solved
 from jdeconv._likelihood.coefficients.table import Table
@@ -149,7 +148,13 @@ def _tabulated(ready: Prepared, rows: Rows, beliefs: Beliefs, check: Check) -> C
 
     beliefs = jax.tree.map(padded, beliefs)
     to_slopes = jnp.pad(frame.matrix.T[: d - 1], ((1, 0), (2, 0))).at[0, 0].set(1 / units.unit)
-    shifts, shares = _tilts(*measured(rows, d), beliefs)
+    shifts, scores, precision = beliefs.shifts, beliefs.scores, 1 / table.size
+    if scores is None:
+        (shifts, scores), precision = _tilts(*measured(rows, d), beliefs), 0.0
+    # Each row's share in the error of the first stage's parameters.
+    gram = table.gram(scores)
+    root = whitening(gram + jnp.diag(precision + 1e-6 * (1 + jnp.diag(gram))))
+    shares = matmul(matmul(scores, root.T), root) * (table.weights / table.size)[:, None]
 
     def coefficients(tilt: Array) -> tuple[Array, tuple[Fit, Array]]:
         tilted = beliefs._replace(means=beliefs.means + matmul(shifts, tilt)[:, None])
@@ -158,33 +163,22 @@ def _tabulated(ready: Prepared, rows: Rows, beliefs: Beliefs, check: Check) -> C
         return fit[0].estimate.coefficients, fit
 
     slopes, (fit, converged) = jax.jacfwd(coefficients, has_aux=True)(0 * shares[0])
-    # The coefficients move with the distribution of X, and it moves with each row's w.
+    # The coefficients move with the first stage, and it moves with each row's w.
     moves, estimate = matmul(shares, slopes.T), fit.estimate
     covariance = estimate.covariance + matmul(moves.T, moves)
     fit = fit._replace(
         estimate=estimate._replace(covariance=covariance, influence=estimate.influence + moves)
     )
-    naive = ready.naive
-    if isinstance(family, Hazards):
-        fit, naive = (with_partial(one, naive.estimate, family, table) for one in (fit, naive))
-
-    def table_of(fit: Fit, check: Check) -> Coefficients:
-        covariance = fit.estimate.reported(
-            table, rows.weights is not None, not isinstance(family, Hazards)
-        )
-        standard = fit.estimate.coefficients, covariance, fit.scatter
-        return Coefficients.of(check, family, *standard, units, frame, rows.terms)
-
     check = ready.check.then(check).require(
         converged & jnp.isfinite(covariance.sum()), Status.NOT_CONVERGED
     )
-    return table_of(fit, check).replace(naive=table_of(naive, ready.check))
+    return reported(ready, fit, check, rows.terms, rows.weights is not None)
 
 
 def _tilts(w: Array, exact: Table, beliefs: Beliefs) -> tuple[Array, Array]:
     """The first stage's error, as tilts of the distribution of X by X z' and by X X'.
 
-    A unit of each tilt shifts the rows' means, and each row has a share in its estimate.
+    These are the `shifts` and `scores` of beliefs that have none of their own.
     """
     mean, covariance = beliefs.moments()
     x, (j, k), z = about_fit(exact, w + mean), np.triu_indices(w.shape[1]), exact.z
@@ -196,6 +190,4 @@ def _tilts(w: Array, exact: Table, beliefs: Beliefs) -> tuple[Array, Array]:
     )
     by_z = (pushes[..., None] * z[:, None, None]).reshape(*x.shape, -1)
     by_x = pushes[..., j] * x[:, None, k] + pushes[..., k] * x[:, None, j]
-    root = whitening(exact.gram(scores) + 1e-6 * jnp.eye(scores.shape[1], dtype=x.dtype))
-    shares = matmul(matmul(scores, root.T), root) * (exact.weights / exact.size)[:, None]
-    return jnp.concatenate([by_z, by_x], 2), shares
+    return jnp.concatenate([by_z, by_x], 2), scores

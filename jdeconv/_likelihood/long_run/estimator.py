@@ -114,14 +114,17 @@ class Likelihood(Pytree):
     def model(self, theta: Array) -> Model:
         return Model(self.coding, ravel_pytree(self.filled())[1](theta))
 
+    def log_likelihood(self, theta: Array, subject: Subject) -> Array:
+        return jnp.logaddexp(*self._either(theta, subject))
+
     @jax.jit
     def misfit(self, theta: Array) -> Array:
-        return -self._total(matmul, lambda one: jnp.logaddexp(*self._either(theta, one)))
+        return -self._total(matmul, lambda one: self.log_likelihood(theta, one))
 
     @jax.jit
     def information(self, theta: Array, slopes: Array) -> Array:
         """The sum of the squared scores."""
-        score = jax.grad(lambda theta, one: jnp.logaddexp(*self._either(theta, one)))
+        score = jax.grad(self.log_likelihood)
         squares = self._total(lambda v, s: matmul(s.T * v, s), lambda one: score(theta, one))
         return matmul(slopes.T, matmul(squares, slopes))
 

@@ -13,7 +13,7 @@ from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.roots import bisect
 from jdeconv._base.status import Check, Status
-from jdeconv._base.tracing import is_traced
+from jdeconv._base.tracing import is_resident
 from jdeconv._fits.density import Points
 from jdeconv._laws.families import Exact
 from jdeconv._laws.replicates import Replicates
@@ -42,7 +42,7 @@ class Table(Pytree):
         rows = observed_rows(
             stand_in, Exact(), weights, offset=0, covariates=covariates, terms=terms
         )
-        xp: Any = jnp if is_traced(matrix) else np
+        xp: Any = jnp if is_resident(matrix) else np
         padding = xp.full((len(rows.w) - len(matrix), matrix.shape[1]), np.nan, dtype)
         return cls(points(xp.concatenate([matrix, padding]), dtype), rows)
 
