@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.compilation import compiled
+from jdeconv._base.compilation import compiled, overlapped
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.status import Check, Result, Status
 from jdeconv._likelihood.coefficients.calibration import LeastSquares, calibrated
@@ -43,19 +43,28 @@ class Prepared(Result):
     start: Array | None
 
 
+@overlapped()
 def estimated(rows: Rows, family: Family) -> Any:
     """The `Coefficients`, or in a plain call the failure that came before them."""
     ready = prepared(rows, family)
     if ready.check.ends_the_call:
         return Result(ready.check)
-    return _tabulated(ready, rows.terms, rows.weights is not None)
+    return _tabulated(ready, *_corrected(ready), rows.terms, rows.weights is not None)
+
+
+def prepared(rows: Rows, family: Family, modelled: bool = True) -> Prepared:
+    return _naive(_predictor(rows, modelled), family, rows.y_offset)
 
 
 @compiled("modelled")
-def prepared(rows: Rows, family: Family, modelled: bool = True) -> Prepared:
-    predictor = Predictor.of(rows, modelled)
+def _predictor(rows: Rows, modelled: bool) -> Predictor:
+    return Predictor.of(rows, modelled)
+
+
+@compiled()
+def _naive(predictor: Predictor, family: Family, y_offset: Array) -> Prepared:
     table = predictor.joint.table.replace(places=predictor.measured)
-    family, table, check = family.prepared(table, rows.y_offset, predictor.check)
+    family, table, check = family.prepared(table, y_offset, predictor.check)
     design = jnp.column_stack([predictor.measured, table.z])
     if family.by_means:
         line = LeastSquares.of(table, design)
@@ -72,25 +81,36 @@ def prepared(rows: Rows, family: Family, modelled: bool = True) -> Prepared:
         # On the way to an infinite coefficient, the likelihood goes flat in some direction.
         gram = table.gram(design, 1 / (1 + (predictor.measured / 10) ** 2))
         flatness = jnp.sum(naive.estimate.covariance * gram) * table.size * family.events(table)
-        check = check.require(flatness < (1e9 if is_double(rows.dtype) else 1e5), Status.SEPARATED)
+        check = check.require(
+            flatness < (1e9 if is_double(design.dtype) else 1e5), Status.SEPARATED
+        )
     check = check.require(found.converged > 0, Status.NOT_CONVERGED)
     start = jax.lax.stop_gradient(jnp.where(rough.converged > 0, rough.theta, found.theta))
     return Prepared(check, predictor, family, table, naive, start)
 
 
-def corrected(ready: Prepared, stretch: Any = 0.0) -> tuple[Fit, Joint, Solution]:
-    """The fit, the likelihood that holds the model of X, and that likelihood's maximum."""
-    joint, start = ready.predictor.joint, ready.predictor.start
-    joint = joint.replace(
+@compiled()
+def _corrected(ready: Prepared) -> tuple[Fit, Solution]:
+    """The fit, and the maximum of the likelihood that holds the model of X."""
+    return (_with_estimated_error if "surprise" in ready.table.outcome else _maximised)(ready)
+
+
+def _likelihood(ready: Prepared, stretch: Any = 0.0) -> Joint:
+    joint = ready.predictor.joint
+    return joint.replace(
         table=joint.table.replace(outcome=ready.table.outcome),
+        family=None if ready.start is None else ready.family,
         source=joint.source.replace(stretch=joint.source.stretch + stretch),
     )
+
+
+def _maximised(ready: Prepared, stretch: Any = 0.0) -> tuple[Fit, Solution]:
+    joint, start = _likelihood(ready, stretch), ready.predictor.start
     if ready.start is None:
         found = joint.maximum(start)
-        return Fit(*calibrated(joint, found)), joint, found
-    joint = joint.replace(family=ready.family)
+        return Fit(*calibrated(joint, found)), found
     found = joint.maximum(jnp.append(ready.start, start))
-    return _by_likelihood(joint, found), joint, found
+    return _by_likelihood(joint, found), found
 
 
 def _by_likelihood(joint: Joint, found: Solution) -> Fit:
@@ -104,10 +124,10 @@ def _by_likelihood(joint: Joint, found: Solution) -> Fit:
 
 
 @compiled("weighted")
-def _tabulated(ready: Prepared, terms: Any, weighted: bool) -> Coefficients:
-    table, naive = ready.table, ready.naive
-    fit, joint, found = (_with_estimated_error if "surprise" in table.outcome else corrected)(ready)
-    covariance = covariance_of(found)
+def _tabulated(
+    ready: Prepared, fit: Fit, found: Solution, terms: Any, weighted: bool
+) -> Coefficients:
+    joint, naive, covariance = _likelihood(ready), ready.naive, covariance_of(found)
     sound = (found.converged > 0) & jnp.isfinite(covariance.sum() + fit.estimate.covariance.sum())
     # Exact rows need no model of X, and may have ties that defeat it.
     spared = ~sound & (joint.blur < 1e-10)
@@ -138,15 +158,15 @@ def reported(ready: Prepared, fit: Fit, check: Check, terms: Any, weighted: bool
     return table_of(fit, check, predictor.weakness).replace(naive=naive)
 
 
-def _with_estimated_error(ready: Prepared) -> tuple[Fit, Joint, Solution]:
+def _with_estimated_error(ready: Prepared) -> tuple[Fit, Solution]:
     """The fit, with the uncertainty of an error sd that came from the rows' own replicates."""
     table, zero = ready.table, jnp.zeros_like(ready.table.size)
 
     def coefficients(stretch: Array) -> tuple[Array, Any]:
-        fitted = corrected(ready, stretch)
+        fitted = _maximised(ready, stretch)
         return fitted[0].estimate.coefficients, fitted
 
-    _, slopes, (fit, joint, found) = jax.jvp(coefficients, (zero,), (zero + 1,), has_aux=True)
+    _, slopes, (fit, found) = jax.jvp(coefficients, (zero,), (zero + 1,), has_aux=True)
     # Each row's share of the error in the log sd.
     surprise, freedom = table.outcome["surprise"], table.outcome["freedom"]
     shares = table.weights * surprise / (2 * matmul(table.weights, freedom))
@@ -154,7 +174,7 @@ def _with_estimated_error(ready: Prepared) -> tuple[Fit, Joint, Solution]:
         covariance=fit.estimate.covariance + jnp.sum(shares**2) * jnp.outer(slopes, slopes),
         influence=fit.estimate.influence + shares[:, None] * slopes,
     )
-    return fit._replace(estimate=estimate), joint, found
+    return fit._replace(estimate=estimate), found
 
 
 def _with_partial(fit: Fit, naive: Estimate, family: Hazards, table: Table) -> Fit:

@@ -22,7 +22,7 @@ from jdeconv._likelihood.coefficients.beliefs import (
     split_errors,
 )
 from jdeconv._likelihood.coefficients.columns import cluster_codes, ranks, replicated, with_errors
-from jdeconv._likelihood.coefficients.estimate import estimated, prepared
+from jdeconv._likelihood.coefficients.estimate import estimated
 from jdeconv._likelihood.coefficients.families import FAMILIES, Family, Normal
 from jdeconv._likelihood.coefficients.hazards import Hazards
 from jdeconv._likelihood.coefficients.result import Coefficients
@@ -124,13 +124,9 @@ def _coefficients(
         return observed_rows(w, noise, weights, y, covariates=covariates, others=others | more)
 
     def given(rows: Rows, beliefs: Beliefs, density: Any) -> Coefficients:
-        def attempt(_: Plan, rows: Rows, family: Family, *rest: Any) -> Any:
-            return believed(prepared(rows, family, modelled=False), rows, *rest)
-
-        check = density.check.replace(unit=None)
-        return planned(attempt, Plan(0), None, rows, family, beliefs, check).replace(
-            density=density
-        )
+        arguments = rows, family, beliefs, density.check.replace(unit=None)
+        fit = planned(lambda _, *given: believed(*given), Plan(0), None, *arguments)
+        return fit.replace(density=density)
 
     if isinstance(noise, MultivariateNormal):
         columns, table = predictors(w, covariates)

@@ -7,7 +7,7 @@ with the coefficients. Given m, a row is a Poisson count. With no error m is 1, 
 Cox's, with Efron's rule for ties.
 """
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,14 @@ from jdeconv._likelihood.coefficients.table import Table
 _KNOTS, _STEP = 8, 1.0
 
 
+class Jumps(NamedTuple):
+    """Each row's relative risk. Then at each event, the sum of the risks, and the mean row."""
+
+    risks: Array
+    at_risk: Array
+    means: Array
+
+
 class Partial(Pytree):
     """Cox's partial likelihood, for rows in order of time."""
 
@@ -34,44 +42,57 @@ class Partial(Pytree):
     #: The first row that has each row's time, and the one after the last.
     first: Array
     after: Array
+    #: For each event, the mean weight of its ties, and the share of them that has gone before it.
+    shares: Array
+    gone: Array
+
+    @classmethod
+    def of(cls, design: Array, weights: Array, events: Array, times: Array) -> Self:
+        (first, after), before = _runs(times), jnp.pad(jnp.cumsum(events), (1, 0))
+        ties = jnp.maximum(before[after] - before[first], 1).astype(weights.dtype)
+        shares = _among_ties(weights, events, first)[:, 0]
+        gone = events * (before[:-1] - before[first]) / ties
+        return cls(design, weights, events, first, after, shares, gone)
 
     @property
     def size(self) -> Array:
         return self.weights.sum()
 
-    def jumps(self, beta: Array) -> tuple[Array, Array, Array]:
-        """Each event's weight, the sum at risk, and the share of its ties that has left it."""
-        risks = self.weights * jnp.exp(matmul(self.design, beta))
-        ahead, dying = (
-            jnp.pad(jax.lax.cumsum(x, reverse=True), (0, 1)) for x in (risks, risks * self.events)
-        )
-        before = jnp.pad(jnp.cumsum(self.events), (1, 0))
-        ties = jnp.maximum(before[self.after] - before[self.first], 1).astype(beta.dtype)
-        gone = self.events * (before[:-1] - before[self.first]) / ties
-        shared = jax.ops.segment_sum(self.weights * self.events, self.first, len(risks))
-        at_risk = ahead[self.first] - gone * (dying[self.first] - dying[self.after])
-        return self.events * shared[self.first] / ties, jnp.where(self.events, at_risk, 1), gone
+    def jumps(self, beta: Array) -> Jumps:
+        risks = jnp.exp(matmul(self.design, beta))
+        terms = jnp.column_stack([jnp.ones_like(risks), self.design])
+        terms = jnp.stack([terms, terms * self.events[:, None]]) * (self.weights * risks)[:, None]
+        ahead, dying = jnp.pad(jax.lax.cumsum(terms, 1, reverse=True), ((0, 0), (0, 1), (0, 0)))
+        sums = ahead[self.first] - self.gone[:, None] * (dying[self.first] - dying[self.after])
+        at_risk = jnp.where(self.events, sums[:, 0], 1)
+        return Jumps(risks, at_risk, sums[:, 1:] / at_risk[:, None])
 
-    def value(self, beta: Array) -> Array:
-        weights, at_risk, _ = self.jumps(beta)
-        own = self.weights * self.events * matmul(self.design, beta)
-        return jnp.sum(weights * jnp.log(at_risk / self.size) - own)
+    def exposures(self, jumps: Jumps, factors: Array) -> Array:
+        """The baseline's jumps that each row lived through, times each column of factors."""
+        steps = factors * (self.shares / jumps.at_risk)[:, None]
+        steps = jnp.stack([steps, steps * self.gone[:, None]])
+        totals, spared = jnp.cumsum(jnp.pad(steps, ((0, 0), (1, 0), (0, 0))), 1)
+        return totals[self.after] - self.events[:, None] * (spared[self.after] - spared[self.first])
 
     def gradient(self, beta: Array) -> Array:
-        return jax.grad(self.value)(beta)
+        return self.quadratic(beta).gradient
 
     def quadratic(self, beta: Array, searching: bool = False) -> Quadratic:
-        hessian = jax.hessian(self.value)(beta)
+        jumps, design, observed = self.jumps(beta), self.design, self.weights * self.events
+        value = self.shares * jnp.log(jumps.at_risk / self.size) - observed * matmul(design, beta)
+        gradient = self.shares[:, None] * jumps.means - observed[:, None] * design
+        expected = self.weights * jumps.risks * self.exposures(jumps, jnp.ones_like(beta[:1]))[:, 0]
+        hessian = matmul(design.T * expected, design)
+        hessian -= matmul(jumps.means.T * self.shares, jumps.means)
         metric = hessian + 1e-3 * jnp.eye(len(beta), dtype=beta.dtype)
-        return Quadratic(*jax.value_and_grad(self.value)(beta), hessian, metric)
+        return Quadratic(value.sum(), gradient.sum(0), hessian, metric)
 
-    def scores(self, beta: Array) -> Array:
-        """Each row's pull on the coefficients, for a unit of its weight."""
 
-        def by_weight(beta: Array) -> Array:
-            return jax.grad(lambda v: -self.replace(weights=v).value(beta))(self.weights)
-
-        return jax.jacfwd(by_weight)(beta)
+def _among_ties(values: Array, events: Array, first: Array) -> Array:
+    """For each event, the mean of these columns over the events that are tied with it."""
+    counted = jnp.column_stack([jnp.ones_like(first), values]) * events[:, None]
+    sums = jax.ops.segment_sum(counted, first, len(first))[first]
+    return events[:, None] * sums[:, 1:] / jnp.maximum(sums[:, :1], 1)
 
 
 class Hazards(Poisson):
@@ -94,27 +115,25 @@ class Hazards(Poisson):
         )
         design = jnp.column_stack([table.places, table.z[:, 1:]])
         events = ((outcome["y"] == 1) & (table.weights > 0)).astype(jnp.int32)
-        problem = Partial(design[order], table.weights[order], events[order], *_runs(times))
+        problem = Partial.of(design[order], table.weights[order], events[order], times)
         found = solved(problem, jnp.zeros(design.shape[1], dtype))
         check = check.require(found.converged > 0, Status.SEPARATED)
-        weights, at_risk, gone = problem.jumps(found.theta)
-
-        def so_far(values: Array) -> tuple[Array, Array]:
-            """The sums before each row's time, and up to it."""
-            totals = jnp.cumsum(jnp.concatenate([0 * values[:1], values]), 0)
-            return totals[problem.first], totals[problem.after]
 
         # The knots are closest among the first events and the last, where m changes fastest.
-        share = sum(so_far(weights)) / (2 * weights.sum())
+        so_far = jnp.pad(jnp.cumsum(problem.shares), (1, 0))
+        share = (so_far[problem.first] + so_far[problem.after]) / (2 * so_far[-1])
         position = (_KNOTS - 1) * (2 * share - share**2 * (3 - 2 * share))
         hats = jax.nn.relu(1 - jnp.abs(position[:, None] - np.arange(_KNOTS, dtype=dtype)))
-        steps = hats * (weights / at_risk)[:, None]
-        before, spared = so_far(steps * gone[:, None])
-        exposures = so_far(steps)[1] - problem.events[:, None] * (spared - before)
-        hats, exposures, scores = (
-            jnp.zeros_like(x).at[order].set(x, unique_indices=True)
-            for x in (hats, jax.nn.relu(exposures), problem.scores(found.theta))
-        )
+        jumps, design = problem.jumps(found.theta), problem.design
+        sums = problem.exposures(jumps, jnp.hstack([hats, jumps.means]))
+        exposures, means = jnp.split(sums, [_KNOTS], 1)
+        # Each row's pull on the coefficients, for a unit of its weight.
+        scores = problem.events[:, None] * design
+        scores -= _among_ties(jumps.means, problem.events, problem.first)
+        scores -= jumps.risks[:, None] * (exposures.sum(1, keepdims=True) * design - means)
+        columns = jnp.hstack([hats, jax.nn.relu(exposures), scores])
+        columns = jnp.zeros_like(columns).at[order].set(columns, unique_indices=True)
+        hats, exposures, scores = jnp.split(columns, [_KNOTS, 2 * _KNOTS], 1)
         table = table.replace(outcome=outcome | {"hats": hats, "exposures": exposures})
         return self.replace(partial=found, scores=scores), table, check
 

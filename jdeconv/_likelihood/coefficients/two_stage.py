@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.compilation import compiled
+from jdeconv._base.compilation import compiled, overlapped
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.status import Check, Result, Status
 from jdeconv._likelihood.coefficients.beliefs import Beliefs, about_fit, measured
 from jdeconv._likelihood.coefficients.calibration import LeastSquares
-from jdeconv._likelihood.coefficients.estimate import Fit, Prepared, reported
+from jdeconv._likelihood.coefficients.estimate import Fit, Prepared, prepared, reported
 from jdeconv._likelihood.coefficients.families import Family, Normal
 from jdeconv._likelihood.coefficients.result import Coefficients
 from jdeconv._likelihood.coefficients.search import Quadratic, solved
@@ -123,8 +123,10 @@ def _along(covariances: Array, b: Array) -> Array:
     return jnp.sum(covariances * b[..., None] * b[..., None, :], (-2, -1))
 
 
-def believed(ready: Prepared, rows: Rows, beliefs: Beliefs, check: Check) -> Any:
+@overlapped()
+def believed(rows: Rows, family: Family, beliefs: Beliefs, check: Check) -> Any:
     """The `Coefficients`. `check` is that of the fit behind the beliefs."""
+    ready = prepared(rows, family, modelled=False)
     if ready.check.ends_the_call:
         return Result(ready.check)
     return _tabulated(ready, rows, beliefs, check)

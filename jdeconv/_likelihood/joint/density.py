@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jdeconv._base.compilation import compiled
+from jdeconv._base.compilation import compiled, may_need, overlapped
 from jdeconv._base.containers import CHUNK, numbers, whole
 from jdeconv._base.metadata import unit_of
 from jdeconv._base.status import Check, Status, explain
@@ -60,8 +60,11 @@ def joint_density(
     else:
         wanted = largest = whole(components, "components", 1, min(_MOST_PARAMETERS // each, rows))
     data = read_vectors(w, noise, weights, counts)
+    if data.check.ends_the_call:
+        data.check.raise_if_failed()
     attempt = functools.partial(_attempt, wanted=wanted, largest=largest)
-    return planned(attempt, Plan(0), None, _shared_out(data), tuned or Tuning())
+    arguments = _shared_out(data), tuned or Tuning()
+    return planned(lambda _, *given: attempt(*given), Plan(0), None, *arguments)
 
 
 def _shape(w: Any) -> tuple[int, ...]:
@@ -101,14 +104,17 @@ def _shared_out(data: Vectors) -> Vectors:
     return jax.tree.map(placed, data).replace(devices=len(devices))
 
 
-def _attempt(_: Plan, data: Vectors, tuned: Tuning, wanted: int, largest: int) -> JointDensity:
+@overlapped("wanted", "largest")
+def _attempt(data: Vectors, tuned: Tuning, wanted: int, largest: int) -> JointDensity:
     check, problem, state, most, *frame = _prepared(data, tuned, wanted, largest)
     if check.ends_the_call:
         check.raise_if_failed()
     fixed, state, most = jax.lax.stop_gradient((problem, state, most))
-    for capacity in _capacities(len(data.w), largest, is_known(state)):
+    # While the steps are only being found, a plain call's first round stands for all of them.
+    rehearsing = not is_known(state) and not may_need(state.finished)
+    for capacity in _capacities(len(data.w), largest, is_known(state) or rehearsing):
         state = grow(fixed, state, wanted, most, capacity)
-        if concrete(state.finished):
+        if rehearsing or concrete(state.finished):
             break
     return _finished(check, problem, state, wanted, data.offset, *frame)
 

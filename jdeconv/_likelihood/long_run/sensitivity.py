@@ -8,8 +8,8 @@ from jax.flatten_util import ravel_pytree
 from jdeconv._base.chunks import map_points
 from jdeconv._base.compilation import compiled
 from jdeconv._base.numerics import matmul
-from jdeconv._likelihood.long_run.estimator import Departures, Likelihood
 from jdeconv._likelihood.long_run.fit import LongRunMean
+from jdeconv._likelihood.long_run.likelihood import Departures, Likelihood
 from jdeconv._likelihood.long_run.table import Coding, Subject, Table
 
 _CHUNK = 64
