@@ -60,16 +60,23 @@ def of_long_run(
     if fit is None or (covariates is not None and not known >= set(Terms.of(covariates).labels)):
         refit = long_run_mean(matrix, covariates=covariates, weights=weights)
         fit = refit if fit is None else refit.replace(shares=fit.shares)
-    x, shares = fit.posterior(matrix, covariates=covariates).quadrature()
+    x, shares = fit.posterior(matrix, covariates=covariates).padded.quadrature()
     values = numbers(matrix, "w", unit_of(matrix))
     xp: Any = jnp if is_resident(values) else np
     seen = ~xp.isnan(values)
     w = xp.where(seen, values, 0).sum(1) / xp.where(seen.any(1), seen.sum(1), np.nan)
     table = long_run_table.Table.of(Replicates.of(matrix, weights), covariates, weights, fit.terms)
     shifts, scores = sensitivities(fit, table)
-    means = (x - jnp.nan_to_num(w.astype(x.dtype))[:, None])[..., None]
-    beliefs = Beliefs(shares, means, shifts=shifts[: len(x), None], scores=scores[: len(x)])
+    means = x - padded(xp.nan_to_num(w.astype(x.dtype)), len(x))[:, None]
+    beliefs = Beliefs(shares, means[..., None], shifts=shifts[:, None], scores=scores)
     return labelled(w, index_of(matrix), unit_of(matrix)), beliefs, fit
+
+
+def padded(values: Any, length: int) -> Any:
+    """These rows, cut or filled with zeros to a length that the fits of other samples share."""
+    xp: Any = jnp if is_resident(values) else np
+    values = xp.asarray(values)[:length]
+    return xp.pad(values, [(0, length - len(values))] + [(0, 0)] * (values.ndim - 1))
 
 
 def predictors(w: Any, covariates: Any) -> tuple[dict[str, Any], Any]:
@@ -109,10 +116,11 @@ def _leak(cov: Array) -> tuple[Array, Array]:
     )
 
 
-def of_several(rows: Rows, cov: Any, weights: Any, count: int) -> tuple[Beliefs, Any]:
+def of_several(rows: Rows, cov: Any) -> tuple[Beliefs, Any]:
     """The beliefs under a joint density of what the covariates leave of X, and that density."""
-    residuals, present = (x[:count] for x in _adjusted(rows, cov.shape[-1]))
-    cov = jnp.where(present[:, None, None], cov, 0) if cov.ndim == 3 else cov
+    residuals, weights = _adjusted(rows, cov.shape[-1])
+    if cov.ndim == 3:
+        cov = jnp.where(weights[:, None, None] > 0, padded(cov, len(weights)), 0)
     if cov.shape[-1] == 1:
         # Only the normal family comes here, and it needs just the posteriors' moments.
         w, law = residuals[:, 0], Normal(sd=cov[..., 0, 0] ** 0.5)
@@ -145,4 +153,4 @@ def about_fit(table: Table, x: Array) -> Array:
 @jax.jit(static_argnums=1)
 def _adjusted(rows: Rows, d: int) -> tuple[Array, Array]:
     w, table = measured(rows, d)
-    return about_fit(table, w) + table.mean(w), table.weights > 0
+    return (about_fit(table, w) + table.mean(w))[: len(rows.w)], table.weights[: len(rows.w)]

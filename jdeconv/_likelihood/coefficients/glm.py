@@ -7,6 +7,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jdeconv._base.status import FailedError, Status
@@ -18,6 +19,7 @@ from jdeconv._likelihood.coefficients.beliefs import (
     Beliefs,
     of_long_run,
     of_several,
+    padded,
     predictors,
     split_errors,
 )
@@ -124,6 +126,7 @@ def _coefficients(
         return observed_rows(w, noise, weights, y, covariates=covariates, others=others | more)
 
     def given(rows: Rows, beliefs: Beliefs, density: Any) -> Coefficients:
+        beliefs = jax.tree.map(lambda part: padded(part, len(rows.w)), beliefs)
         arguments = rows, family, beliefs, density.check.replace(unit=None)
         fit = planned(lambda _, *given: believed(*given), Plan(0), None, *arguments)
         return fit.replace(density=density)
@@ -137,7 +140,7 @@ def _coefficients(
             raise TypeError("cov may hold y's error only in the normal family, with no y_noise.")
         rows = rows_of(first, Exact(), table, **({} if sd is None else {"sd": sd}))
         check_rows(rows).check.raise_if_failed(rows)
-        beliefs, density = of_several(rows, cov, weights, len(first))
+        beliefs, density = of_several(rows, cov)
         return given(rows, beliefs._replace(leak=leak), density).named(label, d, covariates)
     spread: dict[str, Any] = {}
     if noise is None:

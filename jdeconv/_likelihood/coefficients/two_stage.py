@@ -18,7 +18,7 @@ from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.status import Check, Result, Status
-from jdeconv._likelihood.coefficients.beliefs import Beliefs, about_fit, measured
+from jdeconv._likelihood.coefficients.beliefs import Beliefs, about_fit, measured, padded
 from jdeconv._likelihood.coefficients.calibration import LeastSquares
 from jdeconv._likelihood.coefficients.estimate import Fit, Prepared, prepared, reported
 from jdeconv._likelihood.coefficients.families import Family, Normal
@@ -142,13 +142,12 @@ def _tabulated(ready: Prepared, rows: Rows, beliefs: Beliefs, check: Check) -> C
     )
     units, present = ready.predictor.joint.source.units, table.weights > 0
 
-    def padded(values: Array) -> Array:
-        values = values.astype(rows.dtype)
-        values = jnp.pad(values, [(0, len(present) - len(values))] + [(0, 0)] * (values.ndim - 1))
+    def filled(values: Array) -> Array:
+        values = padded(values.astype(rows.dtype), len(present))
         kept = present.reshape(-1, *[1] * (values.ndim - 1))
         return jnp.where(kept, values, jax.lax.stop_gradient(values[jnp.argmax(present)]))
 
-    beliefs = jax.tree.map(padded, beliefs)
+    beliefs = jax.tree.map(filled, beliefs)
     to_slopes = jnp.pad(frame.matrix.T[: d - 1], ((1, 0), (2, 0))).at[0, 0].set(1 / units.unit)
     shifts, scores, precision = beliefs.shifts, beliefs.scores, 1 / table.size
     if scores is None:

@@ -7,7 +7,6 @@ components from collapsing, the mixture is grown by splits, and its size is the 
 penalised likelihood.
 """
 
-import functools
 import math
 from typing import Any
 
@@ -60,11 +59,11 @@ def joint_density(
     else:
         wanted = largest = whole(components, "components", 1, min(_MOST_PARAMETERS // each, rows))
     data = read_vectors(w, noise, weights, counts)
-    if data.check.ends_the_call:
-        data.check.raise_if_failed()
-    attempt = functools.partial(_attempt, wanted=wanted, largest=largest)
-    arguments = _shared_out(data), tuned or Tuning()
-    return planned(lambda _, *given: attempt(*given), Plan(0), None, *arguments)
+
+    def attempt(_: Plan, data: Vectors, tuned: Tuning) -> JointDensity:
+        return _fitted(data, tuned, wanted=wanted, largest=largest)
+
+    return planned(attempt, Plan(0), None, _shared_out(data), tuned or Tuning())
 
 
 def _shape(w: Any) -> tuple[int, ...]:
@@ -105,7 +104,7 @@ def _shared_out(data: Vectors) -> Vectors:
 
 
 @overlapped("wanted", "largest")
-def _attempt(data: Vectors, tuned: Tuning, wanted: int, largest: int) -> JointDensity:
+def _fitted(data: Vectors, tuned: Tuning, wanted: int, largest: int) -> JointDensity:
     check, problem, state, most, *frame = _prepared(data, tuned, wanted, largest)
     if check.ends_the_call:
         check.raise_if_failed()
