@@ -6,7 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from jax.sharding import AbstractMesh, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 import jdeconv as jd
 from benchmarks import gpu
@@ -42,7 +42,7 @@ VALUES |= {name: functools.partial(model, name) for name in ("glm_of_several", *
 @pytest.mark.slow
 def test_it_lowers_for_cuda_in_full_precision_with_no_callback(name, strict):
     """It does so inside `shard_map`, with that function's checks on."""
-    split, mesh = PartitionSpec("samples"), AbstractMesh((2,), ("samples",))
+    split, mesh = PartitionSpec("samples"), AbstractMesh((2,), ("samples",), (AxisType.Auto,))
 
     @jax.shard_map(mesh=mesh, in_specs=(split, PartitionSpec()), out_specs=split)
     def each(w, sd):
