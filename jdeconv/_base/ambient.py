@@ -22,7 +22,7 @@ from jdeconv._base.tracing import untransformed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SETTINGS = jax.numpy_rank_promotion, jax.numpy_dtype_promotion, jax.debug_nans, jax.debug_infs
+_SETTINGS: Any = jax.numpy_rank_promotion, jax.numpy_dtype_promotion, jax.debug_nans, jax.debug_infs
 _DEFAULTS = ["allow", "standard", False, False]
 _OPERATORS = "__call__", "__add__", "__getitem__", "__repr__"
 
@@ -73,7 +73,7 @@ def shield(modules: list[ModuleType], classes: list[type]) -> None:
                 setattr(cls, name, shielded(member))
 
 
-def _family(cls: type) -> Iterator[type]:
+def _family(cls: Any) -> Iterator[type]:
     yield cls
     for heir in cls.__subclasses__():
         yield from _family(heir)
@@ -152,7 +152,7 @@ def _map(function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
     children, node = jax.tree.flatten(tree, is_leaf=lambda child: child is not tree)
     if children and children[0] is tree:
         return tree
-    changed = node.unflatten([_map(function, child, kind) for child in children])
+    changed = jax.tree.unflatten(node, [_map(function, child, kind) for child in children])
     return tree.replace(**vars(changed)) if isinstance(tree, Pytree) else changed
 
 

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jdeconv._base.numerics import matmul
+from jdeconv._base.numerics import computed_once, matmul
 from jdeconv._likelihood.coefficients import shape
 from jdeconv._likelihood.coefficients.points import Points
 
@@ -68,8 +68,7 @@ class Integral(NamedTuple):
         integrand, terms, rates = response.times(Factor(points.log, [], {})), None, []
         if model:
             root = jnp.exp(-model[1])
-            # XLA would repeat all that leads to a product in each of its uses, but not a quotient.
-            f = shape.log_shape(phi, e := (points.t - model[0]) / jnp.exp(model[1]))
+            f = shape.log_shape(phi, e := computed_once((points.t - model[0]) * root))
             scores, both = [-root * f.slope, -e * f.slope - 1], e * f.bend + f.slope
             bends = {(0, 0): root**2 * f.bend, (0, 1): root * both, (1, 1): e * both}
             integrand = integrand.times(Factor(f.log - model[1], scores, bends))

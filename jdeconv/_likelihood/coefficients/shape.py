@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import chebyshev
 
-from jdeconv._base.numerics import matmul
+from jdeconv._base.numerics import computed_once, matmul
 
 TERMS = 14
 #: The sd of a normal law, over the scale of the t₄ that fits it.
@@ -48,7 +48,7 @@ def polynomials(e: Array, degree: int) -> Array:
 
     As products over their roots they are one kernel. The recurrence would be one for each.
     """
-    v = e / jnp.sqrt(_REACH**2 + e**2)
+    v = computed_once(e * jax.lax.rsqrt(_REACH**2 + e**2))
     scales, shifts = _factors(degree, e.dtype).reshape(2, -1, degree + 1, *[1] * e.ndim)
     factors = (a * v**2 + b for a, b in zip(scales[1:], shifts[1:], strict=True))
     return math.prod(factors, start=scales[0] * v + shifts[0])

@@ -151,7 +151,7 @@ def _tabulated(ready: Prepared, rows: Rows, beliefs: Beliefs, check: Check) -> C
     to_slopes = jnp.pad(frame.matrix.T[: d - 1], ((1, 0), (2, 0))).at[0, 0].set(1 / units.unit)
     shifts, scores, precision = beliefs.shifts, beliefs.scores, 1 / table.size
     if scores is None:
-        (shifts, scores), precision = _tilts(*measured(rows, d), beliefs), 0.0
+        (shifts, scores), precision = _tilts(*measured(rows, d), beliefs), 0 * precision
     # Each row's share in the error of the first stage's parameters.
     gram = table.gram(scores)
     root = whitening(gram + jnp.diag(precision + 1e-6 * (1 + jnp.diag(gram))))
