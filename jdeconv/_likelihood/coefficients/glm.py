@@ -7,6 +7,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jdeconv._base.status import FailedError, Status
@@ -18,11 +19,12 @@ from jdeconv._likelihood.coefficients.beliefs import (
     Beliefs,
     of_long_run,
     of_several,
+    padded,
     predictors,
     split_errors,
 )
 from jdeconv._likelihood.coefficients.columns import cluster_codes, ranks, replicated, with_errors
-from jdeconv._likelihood.coefficients.estimate import estimated, prepared
+from jdeconv._likelihood.coefficients.estimate import estimated
 from jdeconv._likelihood.coefficients.families import FAMILIES, Family, Normal
 from jdeconv._likelihood.coefficients.hazards import Hazards
 from jdeconv._likelihood.coefficients.result import Coefficients
@@ -124,13 +126,10 @@ def _coefficients(
         return observed_rows(w, noise, weights, y, covariates=covariates, others=others | more)
 
     def given(rows: Rows, beliefs: Beliefs, density: Any) -> Coefficients:
-        def attempt(_: Plan, rows: Rows, family: Family, *rest: Any) -> Any:
-            return believed(prepared(rows, family), rows, *rest)
-
-        check = density.check.replace(unit=None)
-        return planned(attempt, Plan(0), None, rows, family, beliefs, check).replace(
-            density=density
-        )
+        beliefs = jax.tree.map(lambda part: padded(part, len(rows.w)), beliefs)
+        arguments = rows, family, beliefs, density.check.replace(unit=None)
+        fit = planned(lambda _, *given: believed(*given), Plan(0), None, *arguments)
+        return fit.replace(density=density)
 
     if isinstance(noise, MultivariateNormal):
         columns, table = predictors(w, covariates)
@@ -141,7 +140,7 @@ def _coefficients(
             raise TypeError("cov may hold y's error only in the normal family, with no y_noise.")
         rows = rows_of(first, Exact(), table, **({} if sd is None else {"sd": sd}))
         check_rows(rows).check.raise_if_failed(rows)
-        beliefs, density = of_several(rows, cov, weights, len(first))
+        beliefs, density = of_several(rows, cov)
         return given(rows, beliefs._replace(leak=leak), density).named(label, d, covariates)
     spread: dict[str, Any] = {}
     if noise is None:

@@ -1,6 +1,5 @@
 """A table of replicates with its weights and covariates, from the user's containers to a model."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,7 +13,7 @@ from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.roots import bisect
 from jdeconv._base.status import Check, Status
-from jdeconv._base.tracing import is_traced
+from jdeconv._base.tracing import is_resident
 from jdeconv._fits.density import Points
 from jdeconv._laws.families import Exact
 from jdeconv._laws.replicates import Replicates
@@ -43,7 +42,7 @@ class Table(Pytree):
         rows = observed_rows(
             stand_in, Exact(), weights, offset=0, covariates=covariates, terms=terms
         )
-        xp: Any = jnp if is_traced(matrix) else np
+        xp: Any = jnp if is_resident(matrix) else np
         padding = xp.full((len(rows.w) - len(matrix), matrix.shape[1]), np.nan, dtype)
         return cls(points(xp.concatenate([matrix, padding]), dtype), rows)
 
@@ -143,15 +142,6 @@ class Coding(Pytree):
         blurs = measured * jnp.minimum(self.step * jnp.exp(-logs), 1) ** 2 / 12
         logs = measured * logs - blurs / 2
         return Subject(logs, measured, blurs, *counts, z if z.size else None), off
-
-
-def unless_empty(visit: Callable[[Any], Any], rows: Any, weights: Array) -> Any:
-    """`visit(rows)`, or zeros at no cost for a chunk of padding."""
-
-    def nothing(rows: Any) -> Any:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, rows))
-
-    return jax.lax.cond(jnp.any(weights != 0), visit, nothing, rows)
 
 
 def _step(y: Array, measured: Array, weights: Array) -> Array:
