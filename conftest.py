@@ -22,6 +22,9 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
+# These only export functions, whose examples run where they are defined.
+collect_ignore = [f"jdeconv/{name}.py" for name in ("__init__", "berkson", "criteria", "noise")]
+
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20)
 hypothesis.settings.load_profile("quick")
 
@@ -29,6 +32,13 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture
 def x64():
     with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def strict():
+    """The settings with which a careful user looks for faults in a model."""
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"), jax.debug_nans():
         yield
 
 

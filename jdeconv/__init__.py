@@ -1,7 +1,10 @@
 """Densities and regression curves from data measured with error, in JAX."""
 
+import sys
+
 from jdeconv import berkson, criteria, kernels, noise
-from jdeconv._base.status import Status
+from jdeconv._base.ambient import shield
+from jdeconv._base.status import Result, Status
 from jdeconv._likelihood.coefficients.glm import cox, glm
 from jdeconv._likelihood.density import density
 from jdeconv._likelihood.long_run.estimator import long_run_mean
@@ -50,3 +53,7 @@ __all__ = [
     "tune",
     "weighted_kde",
 ]
+
+shield(
+    [sys.modules[__name__], berkson, criteria, noise], [Result, noise.Observation, kernels.Kernel]
+)

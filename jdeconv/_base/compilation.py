@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jdeconv._base.containers import CHUNK
-from jdeconv._base.tracing import concrete, is_traced, untransformed
+from jdeconv._base.tracing import concrete, is_traced, only_cpu, untransformed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,7 +37,7 @@ def compiled(*static: str, lightly: bool = False) -> Callable[[F], F]:
         outermost = jax.jit(function, static_argnames=static, compiler_options=for_cpu)
 
         def program(arguments: Any) -> Any:
-            own = jax.default_backend() == "cpu"
+            own = only_cpu()
             if own and lightly:
                 own = all(np.shape(leaf)[:1] <= (CHUNK,) for leaf in jax.tree.leaves(arguments))
             return outermost if own else nested

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jdeconv._base.ambient import shielded
 from jdeconv._base.status import Result, Status
 from jdeconv._base.tracing import concrete, is_known, is_traced, untransformed
 
@@ -39,7 +40,8 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
     leaves, structure = jax.tree.flatten(arguments)
 
     def flat(*leaves: Any) -> R:
-        return compute(*jax.tree.unflatten(structure, leaves))
+        result = compute(*jax.tree.unflatten(structure, leaves))
+        return _batched_alike(result) if concrete(result.ok) is None else result
 
     def rule(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[R, R]:
         moving = {i: t for i, t in enumerate(tangents) if _moves(t)}
@@ -60,9 +62,15 @@ def isolated(compute: Callable[..., R], *arguments: Any) -> R:
         return result, linear({i: jnp.where(result.ok, t, 0) for i, t in moving.items()})
 
     guarded = jax.custom_jvp(flat)
-    guarded.defjvp(rule, symbolic_zeros=True)
+    guarded.defjvp(shielded(rule), symbolic_zeros=True)
     # `vmap` can hand over float64 NumPy data typed as float32, which only an operation converts.
     return guarded(*(jnp.copy(leaf) if is_traced(leaf) else leaf for leaf in leaves))
+
+
+@jax.jit
+def _batched_alike(result: R) -> R:
+    """Under `vmap` the rule's gate batches every leaf, and JAX needs the function to agree."""
+    return jax.tree.map(lambda leaf: jnp.where(result.ok, leaf, leaf), result)
 
 
 def _moves(tangent: Any) -> bool:

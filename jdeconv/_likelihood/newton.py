@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jdeconv._base.ambient import shielded
 from jdeconv._base.linalg import inverse, whitening
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import Pytree
@@ -124,6 +125,7 @@ def minimum(objective: Objective, information: Array) -> tuple[Array, ...]:
 
 
 @minimum.defjvp
+@shielded
 def _minimum_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
     objective, (a, _, _, converged) = primals[0], minimum(*primals)
     _, change = jax.jvp(lambda moved: jax.grad(moved)(a), primals[:1], tangents[:1])

@@ -9,7 +9,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jdeconv._base.containers import CHUNK, require_unit
 from jdeconv._base.metadata import unit_of
-from jdeconv._base.tracing import is_traced
+from jdeconv._base.tracing import is_resident, is_traced
 
 
 def stays_on_device(values: Any) -> bool:
@@ -42,7 +42,7 @@ def automatic(values: Any) -> Any:
 
 
 def _on_host(values: Any) -> bool:
-    return values is not None and not stays_on_device(values)
+    return values is not None and not (stays_on_device(values) or is_resident(values))
 
 
 def bulk(values: Any, weights: Any, dtype: np.dtype) -> Any:

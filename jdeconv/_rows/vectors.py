@@ -14,6 +14,7 @@ from jdeconv._base.isolation import gate
 from jdeconv._base.metadata import index_of, labelled, require_one_index, unit_of
 from jdeconv._base.pytree import static
 from jdeconv._base.status import Result, Status
+from jdeconv._base.tracing import is_resident
 from jdeconv._laws.families import Normal
 from jdeconv._laws.multivariate import (
     MultivariateNormal,
@@ -94,7 +95,7 @@ def _covariance(noise: Any, shape: tuple[int, ...], unit: str | None) -> Any:
 def _padded(cov: Any, length: int, dtype: np.dtype) -> Any:
     if cov.ndim == 2 or len(cov) == length:
         return cov.astype(dtype)
-    if stays_on_device(cov):
+    if stays_on_device(cov) or is_resident(cov):
         return jnp.pad(cov.astype(dtype), ((0, length - len(cov)), (0, 0), (0, 0)))
     padded = np.zeros((length, *cov.shape[1:]), dtype)
     padded[: len(cov)] = cov

@@ -72,7 +72,7 @@ class RunningSummary(Result):
             warnings.warn(
                 f"{self.outside:,} rows lay outside the summary's bounds {self.bounds}. "
                 f"The fit describes the other {self.rows:,}.",
-                stacklevel=4,
+                stacklevel=5,
             )
         return _finished(self)
 

@@ -77,7 +77,7 @@ def by_group(
         warnings.warn(
             f"{failed.total()} of {len(table.labels)} groups failed ({causes}). "
             "Their results are NaN: see fits.ok and fits.message.",
-            stacklevel=2,
+            stacklevel=3,
         )
     return table.labels, fits
 

@@ -91,7 +91,7 @@ class Refitter:
             raise ValueError(f"{error} {causes}") from None
         if self.failed:
             count = f"{self.failed} of {self.made - 1} refits failed"
-            warnings.warn(f"{count}, and the interval rests on the others. {causes}", stacklevel=3)
+            warnings.warn(f"{count}, and the interval rests on the others. {causes}", stacklevel=4)
 
     def _kept(self, values: Any) -> Any:
         """A law or a quantity as it is, so that the statistic sees its unit, or else an array."""
