@@ -1,6 +1,6 @@
 """How often 95% intervals from `draws`, and posterior intervals, cover the truth.
 
-    python -m benchmarks.likelihood.draws [density] [curve] [posterior] [--studies 400]
+    python -m benchmarks.likelihood.draws [density] [curve] [posterior] [recalls] [--studies 400]
     python -m benchmarks.likelihood.draws curve --develop 0.5 1 2
 
 `--develop` tries values of that name's constant in tuned.json, on the training families alone.
@@ -15,13 +15,14 @@ import jax
 import numpy as np
 
 import jdeconv as jd
-from benchmarks.likelihood import problems
+from benchmarks.likelihood import problems, recalls
 from jdeconv._likelihood.tuned import TUNED
 
 P, DRAWS = np.array([0.1, 0.5, 0.9]), 500
 COLUMNS = {
     "density": ["Median", "Tail share", "10th", "90th", "Mean"],
     "curve": ["At the 10th", "At the median", "At the 90th"],
+    "recalls": ["25th", "Median", "75th", "90th"],
     "posterior": ["95%", "90%", "90%, by `quantile`", "90%, in the worst twentieth of samples"],
 }
 
@@ -84,6 +85,19 @@ def table(name: str, studies: int, develop: bool) -> None:
         print(f"| {title} | {n:,} |", *cells, flush=True)
 
 
+def long_run(studies: int) -> None:
+    """For 1,000 subjects with two recalls, in all the designs by turns."""
+    designs, found = [*(recalls.NCI | recalls.OTHERS).values()], []
+    truths = [design.percentiles(200_000) for design in designs]
+    for seed in range(studies):
+        matrix, _ = designs[k := seed % len(designs)].draw(
+            np.random.default_rng([2034, seed]), 1000
+        )
+        draws = jd.long_run_mean(matrix).draws(jax.random.key(seed), DRAWS)
+        found.append(covered(draws.quantile(recalls.LEVELS), truths[k]))
+    print("| recalls | 1,000 |", *(f"{share:.1%} |" for share in np.mean(found, 0)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(COLUMNS))
@@ -92,6 +106,9 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.names:
         print("| X | n |", " | ".join(COLUMNS[name]), "|")
+        if name == "recalls":
+            long_run(options.studies)
+            continue
         for value in options.develop or [TUNED["draws"][name]]:
             TUNED["draws"][name] = value
             jax.clear_caches()

@@ -84,6 +84,13 @@ JOBS = [
     Job("density, one sd a row", 5000, per_row),
     Job("density and posterior means", 10**5, shrunken),
     Job("density, under jit", 1000, lambda d: jitted(d.w)),
-    Job("density, 100 under jit and vmap", 1000, lambda d: samples(d.w.reshape(100, -1)), fits=100),
+    Job(
+        "density, each of 10,000 under jit and vmap",
+        250,
+        lambda d: samples(d.w.reshape(10_000, -1)),
+        "deconvolveR",
+        2,
+        fits=10_000,
+    ),
     Job("density, jit of grad", 1000, lambda d: slope(SD, d.w)),
 ]

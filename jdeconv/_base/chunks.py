@@ -23,6 +23,7 @@ T = TypeVar("T")
 # An accelerator takes this many steps, or more if an array would otherwise have so many entries.
 # Fewer steps would gain little, and a batch of fits, which the loop cannot see, needs the memory.
 _STEPS, _MOST_ENTRIES = 16, 2**25
+_FITS, _FITS_ON_ACCELERATOR = 16, 2048
 
 
 def add(a: T, b: T) -> T:
@@ -82,6 +83,26 @@ def map_chunks(visit: Callable[[Any, Any], T], columns: Any, size: int, pad: str
 def map_points(function: Callable[[Any], T], points: Any, size: int) -> T:
     """`vmap(function)(points)`. Padding repeats the last point, which the function can take."""
     return map_chunks(lambda chunk, _: jax.vmap(function)(chunk), points, size, "edge")
+
+
+def in_batches(function: Callable[..., T]) -> Callable[..., T]:
+    """The function, of which `vmap` takes only so many at a time. It has no reverse derivative.
+
+    A batch of iterative fits waits for its slowest member, and takes a megabyte for each.
+    """
+    batched = jax.custom_batching.custom_vmap(function)
+
+    @batched.def_vmap
+    def rule(_: int, mapped: Any, *leaves: Any) -> tuple[T, Any]:
+        def one(own: dict[int, Any]) -> T:
+            return function(*(own.get(i, leaf) for i, leaf in enumerate(leaves)))
+
+        most = _FITS_ON_ACCELERATOR if on_accelerator() else _FITS
+        own = {i: leaf for i, leaf in enumerate(leaves) if mapped[i]}
+        results = map_points(one, own, most)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return batched
 
 
 def unless_empty(visit: Callable[[Any], T], chunk: Any, weights: Array) -> T:

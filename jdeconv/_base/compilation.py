@@ -69,8 +69,10 @@ def overlapped(*static: str) -> Callable[[F], F]:
         @jax.jit(static_argnames=static)
         @functools.wraps(function)
         def rehearse(*arguments: Any, **options: Any) -> None:
-            with ThreadPoolExecutor() as compilers, _compilers_set_to(compilers):
+            with _compilers_set_to(compilers := ThreadPoolExecutor()):
                 function(*arguments, **options)
+            # Each step waits for its own program, so a refusal need not wait for the rest.
+            compilers.shutdown(wait=False)
 
         @functools.wraps(function)
         def call(*arguments: Any, **options: Any) -> Any:

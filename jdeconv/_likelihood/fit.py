@@ -92,7 +92,7 @@ class LikelihoodDensity(Density):
         """
         if self.uncertainty is None:
             raise TypeError(
-                "Only a fit from density or regression has draws, and a draw has none of its own. "
+                "This density has no draws: it is itself a draw, or comes from `given` or glm. "
                 "For X at given covariates, use fit.draws(key, count).given(z)."
             )
         return _draws(self, key, checked_count(count))

@@ -1,5 +1,6 @@
 """From rows to evidence: the steps that every likelihood fit starts with, and their sizes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.compilation import compiled, may_need, overlapped
+from jdeconv._base.isolation import isolated
 from jdeconv._base.numerics import matmul, without_rounding
 from jdeconv._base.status import Check, Result, Status
-from jdeconv._base.tracing import in_any_of_batch
+from jdeconv._base.tracing import in_any_of_batch, is_known
 from jdeconv._laws.families import Exact
 from jdeconv._laws.noise import Noise
 from jdeconv._likelihood.evidence import Evidence
@@ -82,18 +84,31 @@ def fit(
             return plan_for(plan.cells, FINE)
         return None
 
-    def attempt(plan: Plan, data: Rows | Summary, support: Support, *options: Any) -> Any:
-        first_pass: Any = _from_rows if isinstance(data, Rows) else _from_summary
-        changed, layout, histogram, blur = first_pass(data, plan.cells)
-        if layout.check.ends_the_call:
-            return Result(layout.check)
-        rows, rounding = data if changed is None else changed, Rounding.none(histogram)
-        if may_need(histogram.tied):
-            rounding = _rounding(histogram)
-        found = FirstPass(layout, histogram, rounding, blur)
-        return _estimated(estimate, rows, found, support, plan.mesh, sized, options)
+    plan = plan_for(cells, mesh or COARSE)
+    if not is_known(data, support, options):
+        return _traced(estimate, sized, plan, data, support, *options)
+    attempt = functools.partial(_attempt, estimate, sized)
+    return planned(attempt, plan, finer, data, support, *options)
 
-    return planned(attempt, plan_for(cells, mesh or COARSE), finer, data, support, *options)
+
+@jax.jit(static_argnums=(0, 1, 2))
+def _traced(estimate: Any, sized: bool, plan: Plan, *arguments: Any) -> Any:
+    """Under `jit`, the loop over a large batch is compiled once."""
+    return isolated(functools.partial(_attempt, estimate, sized, plan), *arguments, heavy=True)
+
+
+def _attempt(
+    estimate: Any, sized: bool, plan: Plan, data: Rows | Summary, support: Support, *options: Any
+) -> Any:
+    first_pass: Any = _from_rows if isinstance(data, Rows) else _from_summary
+    changed, layout, histogram, blur = first_pass(data, plan.cells)
+    if layout.check.ends_the_call:
+        return Result(layout.check)
+    rows, rounding = data if changed is None else changed, Rounding.none(histogram)
+    if may_need(histogram.tied):
+        rounding = _rounding(histogram)
+    found = FirstPass(layout, histogram, rounding, blur)
+    return _estimated(estimate, rows, found, support, plan.mesh, sized, options)
 
 
 @overlapped("estimate", "cells", "sized")

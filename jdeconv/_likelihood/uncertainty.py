@@ -42,7 +42,7 @@ class Models(Pytree):
         # A lone model's frame is not copied for each draw.
         theta, frame = (x[k if len(x) > 1 else 0] for x in (self.theta, self.frame))
         values, change = jax.jvp(self.family.values, (theta,), (matmul(frame, z[:size]),))
-        masses = (values + 1e-20) * jnp.exp(2 * jnp.arcsinh(change / (values + 1e-20) / 2))
+        masses = (values + 1e-20) * damped(change / (values + 1e-20))
         return masses / masses.sum() + self.strays[k]
 
 
@@ -89,6 +89,11 @@ class Uncertainty(Pytree):
             masses = jnp.where(k >= first, family.masses(k - first, z), masses)
             first += len(family.theta)
         return masses
+
+
+def damped(change: Array) -> Array:
+    """exp(change) where that is small, and its square or inverse square where it is large."""
+    return jnp.exp(2 * jnp.arcsinh(change / 2))
 
 
 def checked_count(count: Any) -> int:

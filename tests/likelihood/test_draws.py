@@ -87,7 +87,7 @@ def test_refusals(fit):
     for count in (0, 2.5, 10**9):
         with pytest.raises((ValueError, TypeError), match="count"):
             fit.draws(KEY, count)
-    with pytest.raises(TypeError, match="none of its own"):
+    with pytest.raises(TypeError, match="itself a draw"):
         fit.draws(KEY, 500)[0].draws(KEY, 2)
 
 

@@ -33,6 +33,13 @@ def fit():
     return jd.long_run_mean(RECALLS)
 
 
+def test_draws_hold_the_percentiles(fit):
+    found = fit.draws(jax.random.key(0), 200).quantile(LEVELS)
+    assert np.all(np.abs(np.median(found, 0) - fit.quantile(LEVELS)) < 0.5 * found.std(0))
+    errors = (fit.quantile(LEVELS) - EPISODIC.percentiles(100_000)) / found.std(0)
+    assert np.abs(errors).max() < 3 and np.all(found.std(0) < 0.15 * found.mean(0))
+
+
 def with_covariates():
     """Recalls, a table of covariates that move how often and how much, and the long-run means."""
     rng = np.random.default_rng(2)

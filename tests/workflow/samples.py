@@ -44,6 +44,7 @@ def _stack():
 _CDF, _CURVE, _LAW = "f.cdf(X)", "f.predict(X)", "f.log_prob(X[:, None, None], X[:, None])"
 _RAW, _ERROR = f"{_CDF}; f.raw_pdf([0.3, 30.0])", "f.cdf(X[:, None]); f.cf(X[:, None]).real"
 _ROWS, _COUNTS = "covariates=TABLE[:3]", "f.log_prob(np.array([1.0, 4.0]), 0.3)"
+_DRAWS = "f.draws(jax.random.key(0), 2).cdf(1.2)"
 _TABLE = "f.params; f.bse; f.scale; f.naive.params"
 SAMPLES = {
     "normal": (lambda: noise.Normal(sd=pd.Series([0.5, 2.0], ["a", "b"])), _LAW),
@@ -84,7 +85,7 @@ SAMPLES = {
     "sinc_curve": (lambda: jd.minimum_contrast_regression(W, Y, NOISE, cutoff=2.0), _CURVE),
     "berkson_density": (lambda: jd.berkson.density(W, noise.Laplace(_SD), weights=_SD), _CDF),
     "berkson_curve": (lambda: jd.berkson.regression(W, Y, NOISE), _CURVE),
-    "density": (lambda: jd.density(W, NOISE), f"{_CDF}; f.degrees_of_freedom"),
+    "density": (lambda: jd.density(W, NOISE), f"{_CDF}; f.degrees_of_freedom; {_DRAWS}"),
     "density_with_covariates": (
         lambda: jd.density(W, NOISE, point_mass=0.1, covariates=TABLE),
         f"{_CDF}; f.null_share; f.given(TABLE[:1]).cdf(X)",

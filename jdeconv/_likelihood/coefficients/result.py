@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -99,11 +100,13 @@ class Coefficients(Curve):
         return ["Intercept"] * (self.family.name != "cox") + [self.label, *covariates]
 
     @property
+    @jax.jit
     def params(self) -> Array:
         """The coefficients."""
         return jnp.where(self.ok[..., None], self._params, jnp.nan)
 
     @property
+    @jax.jit
     def bse(self) -> Array:
         """Their standard errors."""
         return jnp.sqrt(jnp.diagonal(self.cov_params(), axis1=-2, axis2=-1))
@@ -114,6 +117,7 @@ class Coefficients(Curve):
         return self.params / self.bse
 
     @property
+    @jax.jit
     def pvalues(self) -> Array:
         """Two-sided, from the normal law, for each coefficient being 0."""
         return 2 * special.ndtr(-jnp.abs(self.tvalues))

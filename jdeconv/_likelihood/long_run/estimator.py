@@ -20,6 +20,7 @@ from jdeconv._likelihood.long_run.fit import LongRunMean
 from jdeconv._likelihood.long_run.likelihood import Departures, Likelihood
 from jdeconv._likelihood.long_run.table import MOST_OCCASIONS, Coding, Table
 from jdeconv._likelihood.long_run.tabulated import of_population
+from jdeconv._likelihood.long_run.uncertainty import Uncertainty
 from jdeconv._summary.plan import Plan, planned
 
 
@@ -99,4 +100,5 @@ def _finished(check: Check, data: Likelihood, mode: Mode, occasion: Array) -> Lo
         (mode.converged > 0) & jnp.isfinite(table.logs.sum()), Status.NOT_CONVERGED
     )
     check = check.require(strays < 2 + data.size / 20, Status.UNEXPLAINED, 100 * strays / data.size)
-    return LongRunMean(check, model, shares, table)
+    uncertainty = Uncertainty.of(mode, data.subjects.covariates, data.weights)
+    return LongRunMean(check, model, shares, table, uncertainty=uncertainty)

@@ -9,7 +9,7 @@ from jax import Array
 
 from jdeconv._base.chunks import map_chunks, unless_empty
 from jdeconv._base.compilation import compiled
-from jdeconv._base.isolation import evaluated, isolated
+from jdeconv._base.isolation import evaluated, gate, isolated
 from jdeconv._base.metadata import index_of
 from jdeconv._base.pytree import static
 from jdeconv._base.status import Status
@@ -20,6 +20,8 @@ from jdeconv._likelihood.long_run.posterior import LongRunPosterior, Subjects
 from jdeconv._likelihood.long_run.scale import Logarithm
 from jdeconv._likelihood.long_run.table import Table
 from jdeconv._likelihood.long_run.tabulated import Tabulated, of_subject
+from jdeconv._likelihood.long_run.uncertainty import Uncertainty, drawn
+from jdeconv._likelihood.uncertainty import checked_count
 from jdeconv._rows.covariates import Terms
 
 _CHUNK = 32
@@ -34,6 +36,7 @@ class LongRunMean(Density):
     table: Tabulated
     terms: Terms | None = None
     columns: int = static(default=0)
+    uncertainty: Uncertainty | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -48,6 +51,16 @@ class LongRunMean(Density):
     def correlation(self) -> Array:
         """That between how often and how much, given the covariates. It is 0 without zeros."""
         return self.check.mask(jnp.where(self.model.coding.two_part, self.model.correlation, 0))
+
+    def draws(self, key: Array, count: int) -> "LongRunMean":
+        """A stack of fits that the data could have come from, as `density`'s `draws` are."""
+        if self.uncertainty is None:
+            raise TypeError("A draw has no draws of its own.")
+        return self._draws(key, checked_count(count))
+
+    @compiled("count", lightly=True)
+    def _draws(self, key: Array, count: int) -> "LongRunMean":
+        return drawn(gate(self.ok, self), key, count)
 
     def posterior(self, matrix: Any, *, covariates: Any = None) -> LongRunPosterior:
         """The distribution of each subject's long-run mean, given a row of measurements.

@@ -81,6 +81,11 @@ class Model(Pytree):
         return jnp.tanh(self.at.correlation)
 
     @property
+    def slopes(self) -> Array:
+        """What each covariate adds to X, and to η."""
+        return jnp.stack([self.at.slopes, self.at.logit_slopes], 1)
+
+    @property
     def eta_step(self) -> Array:
         return jnp.exp(self.at.log_logit_sd) * float(ZETA_STEP)
 

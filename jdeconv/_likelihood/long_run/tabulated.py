@@ -61,7 +61,11 @@ class Tabulated(Pytree):
         exponents = nodes**2 / 4 - (nodes - means[:, None]) ** 2 * (0.5 / variances)[:, None]
         sums = matmul(weights * jax.lax.rsqrt(variances), jnp.exp(exponents))
         logs = jnp.log(sums + 1e-8) - nodes**2 / 4
-        return cls(mean, jnp.sqrt(variance), logs - jax.nn.logsumexp(logs + np.log(steps)))
+        return cls(mean, jnp.sqrt(variance), logs).normalised()
+
+    def normalised(self) -> Self:
+        steps = _nodes(len(self.logs), self.logs.dtype)[1]
+        return self.replace(logs=self.logs - jax.nn.logsumexp(self.logs + np.log(steps)))
 
     def quadrature(self) -> tuple[Array, Array]:
         """Points in s along the last axis, and weights that add up to 1."""
@@ -117,17 +121,22 @@ def of_population(
     model: Model, shares: Array, covariates: Array | None, weights: Array
 ) -> Tabulated:
     """The distribution over subjects with these covariates and weights."""
-    belief, dtype = model.population(), shares.dtype
     if covariates is None:
-        return Tabulated.of(_normals(model, shares, belief, np.zeros((2, 2), dtype)), _POPULATION)
+        pools = (np.full((1, *shape), shape == (), shares.dtype) for shape in ((), (2,), (2, 2)))
+        return of_pools(model, shares, *pools)
+    return of_pools(model, shares, *_pooled(matmul(covariates, model.slopes), weights))
+
+
+def of_pools(model: Model, shares: Array, *pools: Any) -> Tabulated:
+    """The same from each pool's weight, and the mean and covariance of what it adds to X and η."""
+    belief = model.population()
 
     def pool(weight: Array, mean: Array, covariance: Array) -> Normals:
         moved = Belief(belief.x + mean[0], belief.x_sd, belief.eta + mean[1], belief.log_weights)
         mixture = _normals(model, shares, moved, covariance)
         return mixture._replace(log_weights=mixture.log_weights + jnp.log(weight))
 
-    effects = matmul(covariates, jnp.stack([model.at.slopes, model.at.logit_slopes], 1))
-    return Tabulated.of(jax.vmap(pool)(*_pooled(effects, weights)), _POPULATION)
+    return Tabulated.of(jax.vmap(pool)(*pools), _POPULATION)
 
 
 def _normals(model: Model, shares: Array, belief: Belief, covariance: Any) -> Normals:

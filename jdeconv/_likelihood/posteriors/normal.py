@@ -14,7 +14,7 @@ from jax import Array
 
 from jdeconv._base.containers import less, padded_size
 from jdeconv._base.numerics import gauss_legendre, is_double, lookup, matmul
-from jdeconv._base.tracing import untransformed
+from jdeconv._base.tracing import on_accelerator, untransformed
 from jdeconv._laws.families import Normal
 from jdeconv._likelihood.cubics import between
 from jdeconv._likelihood.dependence.trend import Move, undone
@@ -29,7 +29,8 @@ def summarised(table: Table) -> Summaries:
     sample, conditional = table.sample, table.conditional
     straight = conditional is None or conditional.trend.link.limits is None
     plain = untransformed() and len(sample.w) > _CHUNK and not is_double(sample.dtype)
-    if not (plain and straight and type(sample.noise) is Normal):
+    # Rows are sorted out on the host, which an accelerator would have to wait for.
+    if on_accelerator() or not (plain and straight and type(sample.noise) is Normal):
         return table.summarised(False)
     found, doubtful = _shared(table)
     if not len(rows := np.flatnonzero(np.asarray(doubtful)[: int(sample.count)])):

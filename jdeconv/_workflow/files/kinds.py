@@ -27,6 +27,7 @@ from jdeconv._likelihood.dependence.trend import Link, Size, Trend
 from jdeconv._likelihood.fit import LikelihoodDensity
 from jdeconv._likelihood.joint.fit import JointDensity
 from jdeconv._likelihood.joint.marginal import Marginal
+from jdeconv._likelihood.long_run import uncertainty as long_run
 from jdeconv._likelihood.long_run.fit import LongRunMean
 from jdeconv._likelihood.long_run.model import Model, Parameters
 from jdeconv._likelihood.long_run.scale import Logarithm
@@ -202,6 +203,7 @@ _PARAMETERS = Fields(
     **same("power mean log_sd shape log_error error_trend wide_logit wide_excess shifts slopes"),
     **same("logit log_logit_sd correlation logit_shifts logit_slopes"),
 )
+_ROOTS = Fields(long_run.Uncertainty, frame="root", covariates="covariates_root", size="size")
 _fit(
     "long_run_mean",
     LongRunMean,
@@ -210,6 +212,7 @@ _fit(
     table=Fields(Tabulated, mean="table_mean", sd="table_sd", logs="table_log_density"),
     terms=TERMS,
     columns=plain("occasions", int),
+    uncertainty=Maybe(Under("uncertainty", _ROOTS)),
 )
 _BOX_COX = Fields(box_cox.Inverse, **same("errors shares"), power=plain("power", float))
 _fit(
