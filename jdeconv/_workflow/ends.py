@@ -12,146 +12,209 @@ The bias of a classical estimator falls too slowly for that. Its interval is wid
 that the same statistic has with a likelihood fit in its place.
 """
 
-import math
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jdeconv._base.numerics import matmul
-from jdeconv._base.status import Check, Status
-from jdeconv._workflow.resampling import student
+from jdeconv._base.tracing import untransformed
+from jdeconv._workflow.chance import namespace
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Where shares, percentages, correlations and positive quantities end.
 _NATURAL_BOUNDS = np.array([-np.inf, -1, 0, 1, 100, np.inf], np.float32)
+_NORMAL_DRAWS = 1999
+
+
+class Student(NamedTuple):
+    """Student's critical value at a level, for a standard error with this `freedom`."""
+
+    level: Any
+    freedom: Any
+    t: Any
+    #: By how much an ordinary bootstrap of few clusters falls short of the standard error.
+    expansion: Any
+    #: The tail probability that makes up for that (Hesterberg 2014).
+    tail: Any
+
+    @classmethod
+    def of(cls, level: float, freedom: int, refits: int) -> Self:
+        """For a design with this `freedom`. Few refits leave less."""
+        # Importing this would add a tenth to the time that `import jdeconv` takes.
+        from scipy.special import ndtr, stdtrit
+
+        least, expansion = min(freedom, refits - 1), (1 + 1 / freedom) ** 0.5
+        t, exact = stdtrit([least, freedom], (1 + level) / 2)
+        return cls(*map(float, (level, least, t, expansion, ndtr(-expansion * exact))))
+
+
+class Spread(NamedTuple):
+    """The distances to the ends, and the standard error."""
+
+    down: Any
+    up: Any
+    error: Any
+    #: One row a refit. Their cross-products are proportional to the covariance.
+    deviations: Any
+    student: Student
 
 
 class Ends(NamedTuple):
-    check: Check
-    estimate: Array
-    low: Array
-    high: Array
-    error: Array
-    bias: Array
+    sound: Any
+    estimate: Any
+    low: Any
+    high: Any
+    error: Any
+    bias: Any
     #: The least and the greatest value of any refit.
-    extremes: Array
+    extremes: Any
 
 
-def tail(level: float, clusters: int) -> tuple[float, float]:
-    """The tail probability that makes up for few clusters (Hesterberg 2014), and its z."""
-    z = math.sqrt(clusters / (clusters - 1)) * student(level, clusters - 1)
-    return math.erfc(z / math.sqrt(2)) / 2, z
+def _anywhere(function: F) -> F:
+    """NumPy in a plain call, which then compiles nothing, and else one program."""
+    jitted = jax.jit(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        if not untransformed():
+            return jitted(*arguments)
+        with np.errstate(all="ignore"):
+            return function(*arguments)
+
+    return cast(F, call)
 
 
-@jax.jit
-def percentiles(values: Array, tail: tuple[float, float]) -> tuple[Array, ...]:
-    """The distances down and up to the ends, the standard error, and draws of the error."""
-    (p, z), errors = tail, values[1:] - values[0]
-    count, centre = _successes(errors), jnp.nanmean(errors, 0)
-    error = _root(_squares(errors - centre) / (count - 1))
-    # The k-th of B values has k / (B + 1) below it on average.
-    rank = ((count + 1) * p - 1) / (count - 1)
-    low, high = jnp.nanquantile(errors, jnp.clip(jnp.stack([rank, 1 - rank]), 0, 1), 0)
+@_anywhere
+def percentiles(values: Any, student: Student) -> Spread:
+    """From an ordinary bootstrap. The first row of `values` is the estimate."""
+    xp, errors = namespace(), values[1:] - values[0]
+    count = _successes(errors)
+    centre = xp.nansum(errors, 0) / count
+    deviations = xp.nan_to_num(errors - centre)
+    error = _root((deviations**2).sum(0) / (count - 1))
+    low, high = _quantile(errors, student.tail), _quantile(errors, 1 - student.tail)
     # A tail beyond the last refit is taken to be normal.
-    low = jnp.where(rank < 0, jnp.minimum(low, centre - z * error), low)
-    high = jnp.where(rank < 0, jnp.maximum(high, centre + z * error), high)
-    return jax.nn.relu(-low), jax.nn.relu(high), error, errors
+    beyond, reach = (count + 1) * student.tail < 1, student.expansion * student.t * error
+    low = xp.where(beyond, xp.minimum(low, centre - reach), low)
+    high = xp.where(beyond, xp.maximum(high, centre + reach), high)
+    down, up = xp.where(low < 0, -low, 0), xp.where(high > 0, high, 0)
+    return Spread(down, up, error, deviations, student)
 
 
-@jax.jit
-def normal(values: Array, scales: Array, centred: Any, t: Any, key: Array) -> tuple[Array, ...]:
-    """The same from survey replicates, which give only a covariance."""
-    errors, t = values[1:] - values[0], jnp.asarray(t, values.dtype)
-    errors -= jnp.where(centred, jnp.nansum(errors, 0) / jnp.maximum(_successes(errors), 1), 0)
-    scales = (scales * len(errors) / _successes(errors)).astype(errors.dtype)
-    errors = jnp.nan_to_num(errors) * jnp.sqrt(scales)[:, None]
-    error = _root(_squares(errors))
-    draws = matmul(jax.random.normal(key, (1000, len(errors)), errors.dtype), errors)
-    return t * error, t * error, error, draws
+@_anywhere
+def normal(values: Any, scales: Any, centred: Any, student: Student) -> Spread:
+    """From a survey's replicates, which give only a covariance."""
+    xp, errors = namespace(), values[1:] - values[0]
+    count = xp.maximum(_successes(errors), 1)
+    errors = errors - xp.where(centred, xp.nansum(errors, 0) / count, 0)
+    scales = xp.asarray(scales * len(errors) / count, errors.dtype).reshape(-1, 1)
+    errors = xp.nan_to_num(errors) * xp.sqrt(scales)
+    error = _root((errors**2).sum(0))
+    return Spread(student.t * error, student.t * error, error, errors, student)
 
 
-@jax.jit
-def excess(smaller: Array, estimate: Array) -> Array:
-    return jnp.nansum(smaller - estimate, 0) / jnp.maximum(_successes(smaller), 1)
+@_anywhere
+def banded(spread: Spread) -> Spread:
+    """Ends that hold all entries at once: wider by the ratio of the two critical values."""
+    xp, (down, up, error, deviations, student) = namespace(), spread
+    scores = xp.abs(_normal_draws(deviations))
+    each = _quantile(scores, student.level)
+    scores = scores / xp.where(each > 0, each, 1)
+    ratio = xp.maximum(_quantile(scores.max(1, keepdims=True), student.level), 1)
+    # That ratio is of normal values, z, and Student's follows log(1 + t² / freedom) ∝ z².
+    t = xp.sqrt(student.freedom * xp.expm1(ratio**2 * xp.log1p(student.t**2 / student.freedom)))
+    # A skewed entry keeps its long side. Among many short sides, some are so by chance.
+    down, up = (t * xp.maximum(side / student.t, error) for side in (down, up))
+    return spread._replace(down=down, up=up)
 
 
-@jax.jit(static_argnames="simultaneous")
-def around(
-    values: Array,
-    down: Array,
-    up: Array,
-    error: Array,
-    draws: Array,
-    bias: Array,
-    level: float,
-    simultaneous: bool,
-) -> Ends:
-    if simultaneous:
-        # The band is wider than an interval by the ratio of their critical values.
-        scores = jnp.abs(draws) / jnp.where(error > 0, error, 1)
-        each = jnp.nanquantile(scores, level, 0)
-        scores /= jnp.where(each > 0, each, 1)
-        ratio = jnp.maximum(jnp.nanquantile(scores.max(1), level), 1)
-        reach = ratio * each * error
-        down, up = (jnp.maximum(reach, side) for side in (down, up))
-
-    estimate, count = values[0], len(values) - 1
-    failed = count - _successes(values[1:])
-    sound = jnp.isfinite(estimate + up).all() & (2 * failed <= count)
-    check = Check.passed().require(sound, Status.REFITS_FAILED, failed, count)
-    low, high = estimate - down - jnp.abs(bias), estimate + up + jnp.abs(bias)
-    return Ends(check, estimate, low, high, error, bias, _extremes(values))
+def _normal_draws(deviations: Any) -> Any:
+    """Draws with their covariance. Very many rows are first added up, with random signs."""
+    xp, rng, (count, size) = namespace(), np.random.default_rng(0), deviations.shape
+    signed = deviations * rng.choice([-1, 1], (count, 1)).astype(deviations.dtype)
+    rows = min(count, _NORMAL_DRAWS)
+    folded = xp.pad(signed, ((0, -count % rows), (0, 0))).reshape(-1, rows, size).sum(0)
+    normals = rng.normal(size=(_NORMAL_DRAWS, rows)).astype(deviations.dtype)
+    return normals @ folded if xp is np else matmul(normals, folded)
 
 
-@jax.jit
+@_anywhere
+def excess(smaller: Any, estimate: Any) -> Any:
+    xp = namespace()
+    return xp.nansum(smaller - estimate, 0) / xp.maximum(_successes(smaller), 1)
+
+
+@_anywhere
+def around(values: Any, spread: Spread, bias: Any) -> Ends:
+    xp, estimate = namespace(), values[0]
+    sound = xp.isfinite(estimate + spread.up).all()
+    sound &= 2 * _successes(values[1:]) >= len(values) - 1
+    low, high = estimate - spread.down - xp.abs(bias), estimate + spread.up + xp.abs(bias)
+    return Ends(sound, estimate, low, high, spread.error, bias, _extremes(values))
+
+
+@_anywhere
 def widened(own: Ends, other: Ends) -> Ends:
+    xp = namespace()
     return own._replace(
-        check=own.check.then(other.check),
-        low=jnp.minimum(own.low, other.low),
-        high=jnp.maximum(own.high, other.high),
+        sound=own.sound & other.sound,
+        low=xp.minimum(own.low, other.low),
+        high=xp.maximum(own.high, other.high),
         bias=own.estimate - other.estimate + other.bias,
-        extremes=_extremes(jnp.concatenate([own.extremes, other.extremes])),
+        extremes=_extremes(xp.concatenate([own.extremes, other.extremes])),
     )
 
 
-@jax.jit
-def bounded(found: Ends, probes: Array) -> Ends:
-    floor, ceiling = _bounds(_extremes(jnp.concatenate([found.extremes, probes])))
+@_anywhere
+def bounded(found: Ends, probes: Any) -> Ends:
+    xp = namespace()
+    floor, ceiling = _bounds(_extremes(xp.concatenate([found.extremes, probes])))
     enough = 4 * _successes(probes) >= len(probes)
-    low = jnp.where(enough & (found.low < floor), jnp.minimum(floor, found.estimate), found.low)
-    high = jnp.where(
-        enough & (found.high > ceiling), jnp.maximum(ceiling, found.estimate), found.high
+    low = xp.where(enough & (found.low < floor), xp.minimum(floor, found.estimate), found.low)
+    high = xp.where(
+        enough & (found.high > ceiling), xp.maximum(ceiling, found.estimate), found.high
     )
     return found._replace(low=low, high=high)
 
 
-@jax.jit
-def passes_a_bound(found: Ends) -> Array:
+def passes_a_bound(found: Ends) -> bool:
     floor, ceiling = _bounds(found.extremes)
-    return jnp.any((found.low < floor) | (found.high > ceiling))
+    return bool(np.any((found.low < floor) | (found.high > ceiling)))
 
 
-def _bounds(extremes: Array) -> tuple[Array, Array]:
+def _bounds(extremes: Any) -> tuple[Any, Any]:
     """The nearest natural bounds that hold these values, but for their rounding error."""
-    (least, most), bounds = extremes, _NATURAL_BOUNDS[:, None]
-    slack = 1e-6 * jnp.abs(extremes).max(0)
-    floor = jnp.where(bounds <= least + slack, bounds, -jnp.inf).max(0)
-    return floor, jnp.where(bounds >= most - slack, bounds, jnp.inf).min(0)
+    xp, (least, most), bounds = namespace(), extremes, _NATURAL_BOUNDS[:, None]
+    slack = 1e-6 * xp.abs(extremes).max(0)
+    floor = xp.where(bounds <= least + slack, bounds, -np.inf).max(0)
+    return floor, xp.where(bounds >= most - slack, bounds, np.inf).min(0)
 
 
-def _extremes(values: Array) -> Array:
-    return jax.lax.stop_gradient(jnp.stack([jnp.nanmin(values, 0), jnp.nanmax(values, 0)]))
+def _quantile(values: Any, p: Any) -> Any:
+    """That of each column's successes. The k-th of B has k / (B + 1) below it on average."""
+    xp, count = namespace(), _successes(values)
+    rank = xp.clip((count + 1) * p - 1, 0, xp.maximum(count - 1, 0))
+    ordered, share = xp.sort(values, 0), rank - xp.floor(rank)
+    lower, upper = ordered[xp.floor(rank).astype(int)], ordered[xp.ceil(rank).astype(int)]
+    return lower + share * (upper - lower)
 
 
-def _successes(values: Array) -> Array:
-    return jnp.sum(~jnp.isnan(values[:, 0]), dtype=values.dtype)
+def _extremes(values: Any) -> Any:
+    xp = namespace()
+    sound = ~xp.isnan(values)
+    return xp.stack(
+        [values.min(0, initial=np.inf, where=sound), values.max(0, initial=-np.inf, where=sound)]
+    )
 
 
-def _squares(errors: Array) -> Array:
-    return jnp.sum(jnp.nan_to_num(errors) ** 2, 0)
+def _successes(values: Any) -> Any:
+    return (values[:, 0] == values[:, 0]).sum(dtype=values.dtype)
 
 
-def _root(square: Array) -> Array:
-    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
+def _root(square: Any) -> Any:
+    xp = namespace()
+    return xp.where(square > 0, xp.sqrt(xp.where(square > 0, square, 1)), 0)

@@ -1,62 +1,32 @@
 """Bootstrap intervals for any statistic of a fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.containers import whole
-from jdeconv._base.metadata import require_one_index
-from jdeconv._base.pytree import static
-from jdeconv._base.status import Result
-from jdeconv._base.tracing import is_traced
-from jdeconv._workflow import ends
-from jdeconv._workflow.refits import Refitter, per_row
-from jdeconv._workflow.resampling import Clusters, handfuls, quarters
-from jdeconv._workflow.stand_in import RefusedError, Role, role
+from jdeconv._base.containers import column, whole
+from jdeconv._base.lengths import reusing_lengths
+from jdeconv._base.metadata import unit_of
+from jdeconv._base.tracing import untransformed
+from jdeconv._rows.labels import sorted_labels
+from jdeconv._workflow.bootstrap import Design, Method, single, stacked
+from jdeconv._workflow.chance import seed_of
+from jdeconv._workflow.columns import count_rows, is_pandas, take
+from jdeconv._workflow.ends import Ends
+from jdeconv._workflow.entries import Entries
+from jdeconv._workflow.interval_result import Interval
+from jdeconv._workflow.refits import Refitter
+from jdeconv._workflow.resampling import Clusters
+from jdeconv._workflow.statistic import Statistic
+from jdeconv._workflow.strata import Strata
 from jdeconv._workflow.surveys import Survey
 
-_QUARTERS, _FEWEST_TO_QUARTER, _HANDFULS, _MOST_REFITS = 16, 20, 64, 100_000
-
-
-class Interval(Result):
-    """What `interval` returns. It unpacks as `low, high`, which have the statistic's shape.
-
-    Attributes:
-        estimate: The statistic of the data.
-        low: The lower end.
-        high: The upper end.
-        standard_error: The standard deviation of the refits, or the survey's standard error. It
-            holds no allowance for bias.
-        bias: The smoothing bias that the ends allow for. It is not taken off `estimate`.
-        failed: The number of refits that failed and were left out.
-        refits: The number of refits in all.
-        level: The probability that the interval should cover.
-    """
-
-    estimate: Any
-    low: Any
-    high: Any
-    standard_error: Any
-    bias: Any
-    failed: Array
-    refits: int = static()
-    level: float = static()
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.low, self.high))
-
-    def _summary(self) -> list[str]:
-        with np.printoptions(precision=4, threshold=6, edgeitems=2):
-            estimate, low, high = (
-                jax.tree.map(lambda values: str(np.asarray(values)[None])[1:-1], part)
-                for part in (self.estimate, self.low, self.high)
-            )
-        ends = f"{100 * self.level:g}% from {low} to {high}"
-        return [str(estimate), ends, f"{self.failed} of {self.refits} refits failed"]
+_MOST_REFITS = 100_000
+# A batch holds at most this many refits, and rows. Each refit waits for the slowest in its batch.
+_BATCH, _BATCH_ROWS = 16, 2**22
 
 
 def interval(
@@ -66,24 +36,29 @@ def interval(
     level: float = 0.95,
     simultaneous: bool = False,
     refits: int | None = None,
+    by: Any = None,
+    strata: Any = None,
     clusters: Any = None,
     weights: Any = None,
     replicate_weights: Any = None,
     replicate_scale: Any = None,
     bias_rate: float | None = 0.5,
     batch_size: int | None = None,
-) -> Interval:
+) -> Interval | tuple[np.ndarray, Interval]:
     """A confidence interval for `statistic(*columns)`, from refitting it to resampled rows.
 
     Args:
-        statistic: A function from the columns, as arrays, to a number, an array or a pytree of
-            them. All that it does is repeated, so let it estimate the error law too.
-        columns: Arrays or tables with one row a subject, or laws with a field for each row.
+        statistic: Any function of the columns that gives a number, an array, a pandas object or a
+            pytree of them. All that it does is repeated, so let it estimate the error law too.
+        columns: Columns, tables or dicts of them with one row a subject, or laws with a field for
+            each row. The statistic gets its rows in the same containers.
         key: The random key for the resamples.
         level: The probability that the interval should cover.
         simultaneous: Whether all entries are to be covered at once, as by a band around a curve.
         refits: The number of resamples. The default is 200, and more for a level above 0.95.
             The limit is 100,000.
+        by: A label for each row. The result is then the sorted labels, and their intervals stacked.
+        strata: A label for each row. Clusters, or else rows, are drawn within their stratum.
         clusters: A label for each row. Rows with the same label are drawn together.
         weights: Sampling weights, which reach the statistic as its keyword `weights`.
         replicate_weights: A survey's own replicates of `weights`, one a column, to use in place
@@ -92,7 +67,8 @@ def interval(
             It is read from the weights of a plain jackknife, bootstrap, BRR or Fay's method.
         bias_rate: The power of 1 / n at which the smoothing bias falls, or None to allow for none.
             Unless it is None, a classical estimator's interval also holds a likelihood fit's.
-        batch_size: The number of refits to vmap at once. By default, a CPU makes plain calls.
+        batch_size: The number of refits to vmap at once, if the statistic can be traced. By
+            default, a CPU makes plain calls.
 
     >>> import numpy as np, jdeconv as jd
     >>> w = np.random.default_rng(0).normal(size=1000)
@@ -100,57 +76,58 @@ def interval(
     >>> print(0.45 < low < 0.5 < high < 0.6)
     True
     """
+    if not callable(statistic):
+        raise TypeError(f"statistic must be a function of the columns, but got {statistic!r}.")
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, but got {level}.")
     if bias_rate is not None and not bias_rate > 0:
         raise ValueError(f"bias_rate must be positive or None, but got {bias_rate}.")
-    if replicate_weights is not None and (clusters is not None or refits or weights is None):
-        raise TypeError("replicate_weights needs weights, and replaces clusters and refits.")
+    drawn = strata is not None or clusters is not None or refits
+    if replicate_weights is not None and (drawn or weights is None):
+        raise TypeError(
+            "replicate_weights needs weights, and replaces strata, clusters and refits."
+        )
     if replicate_weights is None and replicate_scale is not None:
         raise TypeError("replicate_scale needs replicate_weights.")
-    others = {"weights": weights, "clusters": clusters, "replicate_weights": replicate_weights}
-    require_one_index(per_row(columns) | others)
-    study = Refitter(statistic, columns, weights, batch_size)
-    draws, splits = jax.random.split(jax.random.key(0) if key is None else key)
-    if replicate_weights is None:
-        design: Clusters | Survey
-        design, count = Clusters.of(clusters, study.rows), _count(refits, level)
+    others = {"weights": weights, "replicate_weights": replicate_weights}
+    rows = count_rows(columns, others | {"by": by, "strata": strata, "clusters": clusters})
+
+    design: Design
+    if replicate_weights is not None:
+        design, count = Survey.of(replicate_weights, weights, replicate_scale), 0
     else:
-        design, count = Survey.of(replicate_weights, weights, replicate_scale, level), 0
+        design, count = Clusters.of(clusters, rows), _count(refits, level)
+        # The weighted total of a group varies with its size, which must then vary too.
+        if strata is not None or (by is not None and weights is not None):
+            design = Strata.of(strata, design, weights is not None)
 
-    def refitted(count: int, rate: float | None) -> ends.Ends:
-        if isinstance(design, Clusters):
-            values = study.refit(design.samples(draws, count))
-            spread = ends.percentiles(values, ends.tail(level, design.count))
-        else:
-            values = study.refit(design.samples())
-            spread = ends.normal(values, design.scales, design.centred, design.t, draws)
-        bias = jnp.zeros_like(values[0])
-        if rate is not None and study.rows >= _FEWEST_TO_QUARTER:
-            smaller = study.refit(quarters(splits, study.rows, _QUARTERS))
-            bias = ends.excess(smaller, values[0]) / (4**rate - 1)
-        return ends.around(values, *spread, bias, level, simultaneous)
+    batch = None if batch_size is None else whole(batch_size, "batch_size", 1)
+    # On a CPU, plain calls are as fast as a batch. Anywhere, they spare each group a compilation.
+    if not batch and (not untransformed() or (jax.default_backend() != "cpu" and by is None)):
+        batch = min(_BATCH, max(1, _BATCH_ROWS // rows))
+    given = [*columns, _weights(weights, rows)]
+    method = Method(seed_of(key), count, level, simultaneous, bias_rate)
 
-    with role(Role.FIT):
-        study.begin(rows_move=replicate_weights is None or bias_rate is not None)
-    try:
-        with role(Role.FIT if bias_rate is None else Role.REFUSE):
-            found = refitted(count, bias_rate)
-    except RefusedError:
-        with role(Role.FIT):
-            found = refitted(count, None)
-        with role(Role.GIVE_WAY):
-            found = ends.widened(found, refitted(min(count, max(63, count // 4)), bias_rate))
+    with reusing_lengths():
+        if by is None:
+            study = Refitter(Statistic(statistic, given, rows), batch)
+            return single(method.run(study, design), study, level)
 
-    # An end that passes a natural bound is drawn back, unless some tiny sample passes it too.
-    if is_traced(found) or ends.passes_a_bound(found):
-        found = ends.bounded(found, study.probe(handfuls(splits, design.order, _HANDFULS)))
+        def within(chosen: np.ndarray, like: Entries | None) -> tuple[Ends, Refitter]:
+            study = Refitter(Statistic(statistic, take(given, chosen), len(chosen), like), batch)
+            return method.run(study, design.within(chosen)), study
 
-    check, *fields, _ = found
-    if not is_traced(check):
-        study.report(check)
-    estimate, low, high, error, bias = (study.unravel(check.mask(field)) for field in fields)
-    return Interval(check, estimate, low, high, error, bias, study.failed, study.made - 1, level)
+        labels, order, starts = sorted_labels(by, "by", rows)
+        return labels, stacked(within, labels, np.split(order, starts[1:]), level)
+
+
+def _weights(given: Any, rows: int) -> Any:
+    """An array, or a Series if it was one, so that it pairs up with a table by its index."""
+    if given is None:
+        return None
+    weights = column(given, "weights", rows, unit_of(given))
+    labelled = is_pandas(given) and given.ndim == 1
+    return type(given)(weights, given.index, name=given.name) if labelled else weights
 
 
 def _count(refits: int | None, level: float) -> int:

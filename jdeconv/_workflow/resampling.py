@@ -3,34 +3,35 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.tree_util import Partial
 
-from jdeconv._base.pytree import Pytree, static
 from jdeconv._rows.labels import sorted_labels
+from jdeconv._workflow import ends
+from jdeconv._workflow.chance import below, namespace, words
 
 # The fewest rows, with a few to spare, from which an error law can still be estimated.
 _HANDFUL = 24
+# So many draws for each cluster fill a resample, but for a chance of about e^−32.
+_MOST_DRAWS = 32
+_CLUSTERS, _QUARTERS, _HANDFULS = range(3)
 
 
 class Samples(NamedTuple):
     """`draw(k)` gives the k-th sample's row numbers, and the factor of their weights."""
 
     size: int
-    draw: Callable[[Array], tuple[Array, Any]]
+    draw: Callable[[Any], tuple[Any, Any]]
+    #: Whether all have one number of rows, as a batch needs.
+    alike: bool = True
 
 
-class Clusters(Pytree):
-    """Rows that are drawn together. `order` lists them cluster by cluster."""
+class Clusters(NamedTuple):
+    """The ordinary bootstrap, of rows that are drawn together."""
 
-    order: Any
-    starts: Any
-    sizes: Any
-    #: Any this many clusters hold as many rows as the sample does.
-    enough: int = static()
+    #: The rows, cluster by cluster.
+    order: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
 
     @classmethod
     def of(cls, labels: Any, rows: int) -> Self:
@@ -38,55 +39,71 @@ class Clusters(Pytree):
         order = starts = np.arange(rows)
         if labels is not None:
             _, order, starts = sorted_labels(labels, "clusters", rows)
-        if len(starts) < 2:
-            raise ValueError("Too few rows or clusters: an interval needs at least 2.")
-        sizes = np.diff(starts, append=rows)
-        return cls(order, starts, sizes, -(-rows // int(sizes.min())))
+        return cls(order, starts, np.diff(starts, append=rows))
 
     @property
-    def count(self) -> int:
-        return len(self.sizes)
+    def of_rows(self) -> np.ndarray:
+        """The number of each row's cluster."""
+        found = np.empty_like(self.order)
+        found[self.order] = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return found
 
-    def samples(self, key: Array, count: int) -> Samples:
-        """The sample itself, and then `count` resamples."""
-        return Samples(count + 1, Partial(_resample, jax.device_put(self), key))
+    def within(self, rows: np.ndarray) -> Self:
+        """What these rows have of the clusters."""
+        return self.of(self.of_rows[rows], len(rows))
+
+    def samples(self, seed: Any, count: int) -> Samples:
+        """The sample itself, and then `count` resamples.
+
+        Whole clusters are drawn with replacement. The last is cut short, to keep the number of
+        rows, and the weights then make up for the number of clusters, as a total needs.
+        """
+        xp, rows, clusters = namespace(), len(self.order), len(self.sizes)
+        require_freedom(clusters - 1)
+        order, starts, sizes = map(xp.asarray, self)
+        enough = min(-(-rows // int(self.sizes.min())), _MOST_DRAWS * clusters)
+
+        def draw(k: Any) -> tuple[Any, Any]:
+            slots, drawn = xp.arange(rows), below(seed, (_CLUSTERS, k), clusters, enough)
+            if clusters == rows:
+                return xp.where(k == 0, slots, order[drawn]), 1
+            stops = xp.cumsum(sizes[drawn])
+            which = xp.searchsorted(stops, slots, "right")
+            drawn, left = drawn[which], stops[which] - slots
+            used = which[-1] + 1 - (left[-1] - 1) / sizes[drawn[-1]]
+            taken = order[starts[drawn] + sizes[drawn] - left]
+            return xp.where(k == 0, slots, taken), xp.where(k == 0, 1, clusters / used)
+
+        return Samples(count + 1, draw)
+
+    def spread(self, values: Any, level: float) -> ends.Spread:
+        student = ends.Student.of(level, len(self.sizes) - 1, len(values) - 1)
+        return ends.percentiles(values, student)
 
 
-def _resample(clusters: Clusters, key: Array, k: Array) -> tuple[Array, int]:
-    """Whole clusters, drawn with replacement. The last is cut short, to keep the number of rows."""
-    slots = jnp.arange(len(clusters.order))
-    drawn = jax.random.randint(jax.random.fold_in(key, k), (clusters.enough,), 0, clusters.count)
-    if clusters.count < len(slots):
-        ends = jnp.cumsum(clusters.sizes[drawn])
-        which = jnp.cumsum(jnp.zeros_like(slots).at[ends].set(1, mode="drop"))
-        drawn = (clusters.starts + clusters.sizes)[drawn[which]] - (ends[which] - slots)
-    return jnp.where(k == 0, slots, clusters.order[drawn]), 1
+def require_freedom(freedom: int) -> None:
+    if freedom < 1:
+        raise ValueError("Too few rows or clusters: an interval needs at least 2.")
 
 
-def quarters(key: Array, rows: int, count: int) -> Samples:
+def quarters(seed: Any, rows: int, count: int) -> Samples:
     """Random quarters. Each four share out the rows, so a plain mean's chance variation cancels."""
-    return Samples(count, Partial(_quarter, jnp.arange(rows), key))
+    xp, size = namespace(), rows // 4
+
+    def draw(k: Any) -> tuple[Any, float]:
+        shuffled = xp.argsort(words(seed, (_QUARTERS, k // 4), rows))
+        return shuffled[k % 4 * size + xp.arange(size)], rows / size
+
+    return Samples(count, draw)
 
 
-def _quarter(rows: Array, key: Array, k: Array) -> tuple[Array, float]:
-    shuffled, size = jax.random.permutation(jax.random.fold_in(key, k // 4), rows), len(rows) // 4
-    return jax.lax.dynamic_slice(shuffled, (k % 4 * size,), (size,)), len(rows) / size
-
-
-def handfuls(key: Array, order: Any, count: int) -> Samples:
+def handfuls(seed: Any, order: Any, count: int) -> Samples:
     """Tiny samples, half of them runs of rows in this `order`, to push a statistic to extremes."""
-    return Samples(count, Partial(_handful, order, key))
+    xp, size = namespace(), max(2, min(_HANDFUL, len(order) // 4))
 
+    def draw(k: Any) -> tuple[Any, int]:
+        drawn = below(seed, (_HANDFULS, k), len(order), size)
+        places = xp.where(k % 2, drawn, (drawn[0] + xp.arange(size)) % len(order))
+        return xp.asarray(order)[places], 1
 
-def _handful(order: Array, key: Array, k: Array) -> tuple[Array, int]:
-    size = max(2, min(_HANDFUL, len(order) // 4))
-    drawn = jax.random.randint(jax.random.fold_in(key, k), (size,), 0, len(order))
-    return order[jnp.where(k % 2, drawn, (drawn[0] + jnp.arange(size)) % len(order))], 1
-
-
-def student(level: float, freedom: int) -> float:
-    """The t that leaves 1 − level in both tails together."""
-    # Importing this would add a tenth to the time that `import jdeconv` takes.
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, (1 + level) / 2))
+    return Samples(count, draw)

@@ -4,14 +4,18 @@ A classical estimator's bias can fall as slowly as 1 / log n, so no resampling r
 here acts outside `interval`. The role is a part of `jit`'s cache key, so a statistic may be jitted.
 """
 
+import contextlib
+import contextvars
 import enum
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import jax
 
 from jdeconv._base.pytree import Pytree
+from jdeconv._base.tracing import untransformed
 from jdeconv._fourier import kde as _kde
 from jdeconv._fourier import minimum_contrast as _contrast
 from jdeconv._fourier.regression import kernel as _kernel
@@ -36,10 +40,27 @@ class Role(enum.Enum):
 
 
 role = jax.make_user_context(Role.FIT)
+_refusing = contextvars.ContextVar("refusing", default=False)
+# Set once a classical estimator has been traced, after which a cache may hide its calls.
+_traced = threading.Event()
 
 
-class RefusedError(Exception):
-    """The statistic uses a classical estimator. Unlike a flag, this is never lost to a cache."""
+class Refused(BaseException):
+    """The statistic uses a classical estimator. This is no failure, for it to catch or count."""
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    """Make classical estimators raise `Refused`.
+
+    A new role compiles all of the statistic again, so it is taken only where that may be needed.
+    """
+    token = _refusing.set(True)
+    try:
+        with role(Role.REFUSE if _traced.is_set() else Role.FIT):
+            yield
+    finally:
+        _refusing.reset(token)
 
 
 class _StandIn(Pytree):
@@ -69,10 +90,14 @@ def classical(smoothing: str, curve: bool = False) -> Callable[[F], F]:
             several = getattr(w, "shape", ())[1:] not in ((), (1,))
             several |= any(isinstance(x, MultivariateNormal) for x in (*columns, *options.values()))
             given = not isinstance(options.get(smoothing), str | None)
-            if role.value is Role.FIT or several or given:
+            if several or given:
                 return estimator(*columns, **options)
-            if role.value is Role.REFUSE:
-                raise RefusedError
+            if _refusing.get():
+                raise Refused
+            if not untransformed():
+                _traced.set()
+            if role.value is not Role.GIVE_WAY:
+                return estimator(*columns, **options)
             shared = {name: options[name] for name in options.keys() & _SHARED}
             likelihood, kind = cast(Any, (regression, _Curve) if curve else (density, _Density))
             with role(Role.FIT):

@@ -8,19 +8,19 @@ method meets that exactly, which gives its scales. A bootstrap meets it on avera
 by its factors, which count draws. Anything else has to be told.
 """
 
-import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.tree_util import Partial
 
 from jdeconv._base.containers import numbers
 from jdeconv._base.metadata import unit_of
 from jdeconv._base.tracing import is_traced
-from jdeconv._workflow.resampling import Samples, student
+from jdeconv._workflow import ends
+from jdeconv._workflow.chance import namespace
+from jdeconv._workflow.resampling import Samples, require_freedom
 
 # Published weights are rounded, so their factors are only this near to the design's.
 _ROUNDING = 0.01
@@ -33,11 +33,13 @@ class Survey(NamedTuple):
     scales: Any
     #: Whether deviations are from the replicates' mean, as a bootstrap's are, and not from θ.
     centred: Any
-    #: Student's quantile, for the rank of the replicates less 1.
-    t: Any
+    #: Which rows have a weight above 0.
+    present: Any
+    #: No row moves.
+    weighted: bool = True
 
     @classmethod
-    def of(cls, matrix: Any, weights: Any, scale: Any, level: float) -> Self:
+    def of(cls, matrix: Any, weights: Any, scale: Any) -> Self:
         matrix = numbers(matrix, "replicate_weights", unit_of(weights))
         weights = numbers(weights, "weights", unit_of(weights)).reshape(-1, 1)
         if matrix.ndim != 2 or len(matrix) != len(weights) or matrix.shape[1] < 2:
@@ -52,42 +54,65 @@ class Survey(NamedTuple):
                 f"replicate_scale must be one number, or one for each of the {count} replicates, "
                 f"but has shape {scale.shape}."
             )
-        xp: Any = jnp if is_traced(matrix, weights, scale) else np
-        if xp is np:
-            figures = _read(level, matrix, weights, scale)
-        else:
-            shape = jax.ShapeDtypeStruct((count + 3,), jnp.result_type(float))
-            read = functools.partial(_read_or_nan, shape, level)
-            given = jax.lax.stop_gradient((matrix, weights, scale))
-            figures = jax.pure_callback(read, shape, *given, vmap_method="sequential")
-        multipliers, centred, t = figures[:3]
+        xp, figures = namespace(), _on_host(_read, count + 2, matrix, weights, scale)
+        matrix, weights, (multipliers, centred) = (
+            xp.asarray(matrix),
+            xp.asarray(weights),
+            figures[:2],
+        )
         divisor = xp.where((weights > 0) & (multipliers == 0), weights, 1)
         factors = xp.where(weights > 0, matrix / divisor, 1).T
-        return cls(factors, figures[3:] if scale is None else scale + xp.zeros(count), centred, t)
-
-    def samples(self) -> Samples:
-        """The sample itself, and then each replicate."""
-        return Samples(len(self.factors) + 1, Partial(_reweighted, jnp.asarray(self.factors)))
+        scales = figures[2:] if scale is None else xp.asarray(scale) + 0 * figures[2:]
+        return cls(factors, scales, centred, weights[:, 0] > 0)
 
     @property
-    def order(self) -> Array:
+    def order(self) -> Any:
         """The rows, with those of one cluster together."""
-        return jnp.argsort((self.factors.T * np.sqrt(2 + np.arange(len(self.factors)))).sum(1))
+        return (
+            (self.factors.T * np.sqrt(2 + np.arange(len(self.factors)))).sum(1).argsort(stable=True)
+        )
+
+    def within(self, rows: np.ndarray) -> Self:
+        """A domain, which has its own degrees of freedom."""
+        return self._replace(factors=self.factors[:, rows], present=self.present[rows])
+
+    def samples(self, seed: Any, count: int) -> Samples:
+        """The sample itself, and then each replicate."""
+        xp, rows = namespace(), np.arange(self.factors.shape[1])
+        return Samples(
+            len(self.factors) + 1, lambda k: (rows, xp.where(k == 0, 1, self.factors[k - 1]))
+        )
+
+    def spread(self, values: Any, level: float) -> ends.Spread:
+        def student(factors: Any, present: Any) -> ends.Student:
+            factors = np.asarray(factors, float)[:, np.asarray(present)]
+            require_freedom(freedom := np.linalg.matrix_rank(factors, rtol=1e-5) - 1)
+            return ends.Student.of(level, freedom, len(factors))
+
+        figures = _on_host(student, len(ends.Student._fields), self.factors, self.present)
+        # A traced design that could not be read is NaN, and must spoil the ends.
+        figures += 0 * self.centred
+        return ends.normal(values, self.scales, self.centred, ends.Student(*figures))
 
 
-def _reweighted(factors: Array, k: Array) -> tuple[Array, Array]:
-    return jnp.arange(factors.shape[1]), jnp.where(k == 0, 1, factors[k - 1])
+def _on_host(function: Callable[..., Any], size: int, *arguments: Any) -> Any:
+    """So many figures from NumPy. Of traced arguments, they are NaN in place of an error."""
+    if not is_traced(arguments):
+        return np.array(function(*arguments))
+    shape = jax.ShapeDtypeStruct((size,), jnp.result_type(float))
+
+    def or_nan(*values: Any) -> np.ndarray:
+        try:
+            return np.array(function(*values), shape.dtype)
+        except ValueError:
+            return np.full(size, np.nan, shape.dtype)
+
+    given = jax.lax.stop_gradient(arguments)
+    return jax.pure_callback(or_nan, shape, *given, vmap_method="sequential")
 
 
-def _read_or_nan(shape: Any, *arguments: Any) -> np.ndarray:
-    try:
-        return _read(*arguments).astype(shape.dtype)
-    except ValueError:
-        return np.full(shape.shape, np.nan, shape.dtype)
-
-
-def _read(level: float, matrix: Any, weights: Any, scale: Any) -> np.ndarray:
-    """Whether the replicates are multipliers, whether they are `centred`, t, and the scales."""
+def _read(matrix: Any, weights: Any, scale: Any) -> np.ndarray:
+    """Whether the replicates are multipliers, whether they are `centred`, and the scales."""
     present = np.asarray(weights)[:, 0] > 0
     matrix, weights = (np.asarray(x, float)[present] for x in (matrix, weights))
     if not present.any():
@@ -102,8 +127,7 @@ def _read(level: float, matrix: Any, weights: Any, scale: Any) -> np.ndarray:
         raise ValueError("replicate_weights must be on the scale of weights, or multiply them.")
     # The rows of a certainty stratum never change, and add no variance.
     changing = factors[np.abs(factors - 1).max(1) > _ROUNDING]
-    freedom = np.linalg.matrix_rank(factors, rtol=1e-5) - 1
-    if not len(changing) or freedom < 1:
+    if not len(changing):
         raise ValueError("replicate_weights are all equal to weights, and show no spread.")
     # A bootstrap is not balanced: a row's factors average 1 only to within their standard error.
     drift = changing.shape[1] * (changing.mean(1) - 1) ** 2 / np.mean((changing - 1) ** 2, 1)
@@ -113,7 +137,7 @@ def _read(level: float, matrix: Any, weights: Any, scale: Any) -> np.ndarray:
     centred, scale = fixed is None and not balanced, np.asarray(scale)
     if not (np.all((scale >= 0) & (scale < np.inf)) and np.any(scale > 0)):
         raise ValueError(f"replicate_scale must be positive and finite, but got {scale}.")
-    return np.r_[multipliers, centred, student(level, freedom), scale + np.zeros(matrix.shape[1])]
+    return np.r_[multipliers, centred, scale + np.zeros(matrix.shape[1])]
 
 
 def _fixed_scales(factors: np.ndarray, balanced: Any) -> np.ndarray | None:

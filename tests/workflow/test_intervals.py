@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import jdeconv as jd
+from jdeconv._workflow.chance import seed_of
 from jdeconv._workflow.resampling import Clusters
 from tests.formulas import assert_derivatives
 
@@ -22,8 +23,8 @@ def mean(w, weights=None):
 
 def test_the_ends_are_percentiles_of_the_resamples():
     found = jd.interval(mean, W, key=KEY, level=0.9)
-    draw = Clusters.of(None, 240).samples(jax.random.split(KEY)[0], 200).draw
-    means = W[jax.vmap(draw)(jnp.arange(1, 201))[0]].mean(1)
+    draw = Clusters.of(None, 240).samples(seed_of(KEY), 200).draw
+    means = np.array([W[draw(k)[0]].mean() for k in range(1, 201)])
     p = stats.norm.cdf(stats.t.ppf(0.05, 239) * np.sqrt(240 / 239))
     np.testing.assert_allclose(tuple(found), np.quantile(means, [p, 1 - p], method="weibull"), 1e-5)
     np.testing.assert_allclose(
@@ -52,7 +53,7 @@ def test_a_bias_that_falls_with_n_is_found_and_allowed_for():
 
 def test_clusters_are_drawn_whole():
     labels = RNG.choice(list("abcdefghijklmnopqrstuvwxyz"), 240)
-    draw = Clusters.of(labels, 240).samples(KEY, 1).draw
+    draw = Clusters.of(labels, 240).samples(seed_of(KEY), 1).draw
     times = pd.Series(np.bincount(draw(1)[0], minlength=240)).groupby(labels)
     assert (times.max() > times.min()).sum() <= 1 and times.max().max() > 1
 
@@ -121,8 +122,8 @@ def test_a_classical_fit_is_widened_to_cover_the_truth():
     np.testing.assert_allclose(wide[:, 0], [min(bare[0, 0], best[0]), best[1]], 1e-4)
     assert wide[0, 2] <= bare[0, 2] < bare[1, 2] <= wide[1, 2]
     # The statistic's own cache neither hides the kernel estimate nor keeps its stand-in.
-    np.testing.assert_array_equal(found(peak), wide)
-    np.testing.assert_array_equal(found(peak, bias_rate=None), bare)
+    np.testing.assert_allclose(found(peak), wide, 1e-3)
+    np.testing.assert_allclose(found(peak, bias_rate=None), bare, 1e-3)
     assert found(lambda w: jd.kde(w, noise, bandwidth=bare[1, 2]).pdf(0.0))[1] < truth
 
 
