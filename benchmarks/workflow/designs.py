@@ -1,11 +1,12 @@
 """How often 95% intervals cover under a survey design, for a difference, and as bands.
 
-    python -m benchmarks.workflow.designs [strata difference cdf curve] [--refits 39]
+    python -m benchmarks.workflow.designs [strata difference cdf curve] [--refits 47]
 
 X is normal or a gamma(4) with variance 1, and the errors are normal with sd 0.5.
 """
 
 import argparse
+import functools
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from scipy import stats
 
 import jdeconv as jd
 
-NOISE, SKEWED = jd.noise.Normal(sd=0.5), stats.gamma(4, scale=0.5)
+NOISE, NORMAL, SKEWED = jd.noise.Normal(sd=0.5), stats.norm(1.5), stats.gamma(4, scale=0.5)
 #: An interval, and what it should cover.
 Study = tuple[Any, Any]
 
@@ -44,24 +45,37 @@ def strata(rng: np.random.Generator, **options: Any) -> Study:
     return jd.interval(statistic, w, **design, **options), [np.interp(0.5, cdf, grid), 1 - cdf[-1]]
 
 
-def difference(rng: np.random.Generator, **options: Any) -> Study:
-    """In the median and a tail share, between a normal and a skewed group of about 300 rows."""
-    group, normal = rng.random(600) < 0.5, stats.norm(1.5)
-    w = measured(np.where(group, SKEWED.rvs(600, rng), normal.rvs(600, rng)), rng)
+def two_groups(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """About 500 rows of a normal X and as many of a skewed one, and which are the skewed."""
+    skewed = rng.random(1000) < 0.5
+    return measured(np.where(skewed, SKEWED.rvs(1000, rng), NORMAL.rvs(1000, rng)), rng), skewed
 
-    def statistic(w: Any, group: Any) -> Any:
-        fits = (jd.density(w[rows], NOISE) for rows in (group, ~group))
+
+@functools.lru_cache(1024)
+def fitted(w: bytes) -> Any:
+    """`difference` and `cdf` see the same resamples, and share their fits."""
+    return jd.density(np.frombuffer(w), NOISE)
+
+
+def difference(rng: np.random.Generator, **options: Any) -> Study:
+    """Between the two groups, in the median and a tail share."""
+
+    def statistic(w: Any, skewed: Any) -> Any:
+        fits = (fitted(w[rows].tobytes()) for rows in (skewed, ~skewed))
         return np.subtract(*([fit.quantile(0.5), fit.sf(3.0)] for fit in fits))
 
-    truth = SKEWED.median() - normal.median(), SKEWED.sf(3) - normal.sf(3)
-    return jd.interval(statistic, w, group, **options), truth
+    truth = SKEWED.median() - NORMAL.median(), SKEWED.sf(3) - NORMAL.sf(3)
+    return jd.interval(statistic, *two_groups(rng), **options), truth
 
 
 def cdf(rng: np.random.Generator, **options: Any) -> Study:
-    """A band at 19 points, from the 5th to the 95th percentile of a skewed X, with 500 rows."""
-    p = np.arange(1, 20) / 20
-    at, w = SKEWED.ppf(p), measured(SKEWED.rvs(500, rng), rng)
-    return jd.interval(lambda w: jd.density(w, NOISE).cdf(at), w, simultaneous=True, **options), p
+    """A band for the skewed group, at 17 points from its 10th to its 90th percentile."""
+    at = SKEWED.ppf(p := np.arange(2, 19) / 20)
+
+    def statistic(w: Any, skewed: Any) -> Any:
+        return fitted(w[skewed].tobytes()).cdf(at)
+
+    return jd.interval(statistic, *two_groups(rng), simultaneous=True, **options), p
 
 
 def curve(rng: np.random.Generator, **options: Any) -> Study:
@@ -85,18 +99,19 @@ def main() -> None:
     parser.add_argument("--refits", type=int)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
-    print("| Design | Covered | Mean width | Failed refits |\n" + "|---" * 4 + "|")
-    for name in options.designs:
-        covered, widths, failed = [], [], 0
-        for seed in range(options.first_seed, options.first_seed + options.studies):
+    studies: dict[str, list[Study]] = {name: [] for name in options.designs}
+    for seed in range(options.first_seed, options.first_seed + options.studies):
+        for name, made in studies.items():
             rng, key = np.random.default_rng([2027, seed]), jax.random.key(seed)
-            found, truth = DESIGNS[name](rng, key=key, refits=options.refits)
-            low, high = np.array(tuple(found))
-            covered.append((low <= truth) & (truth <= high))
-            widths.append(high - low)
-            failed += int(found.failed)
+            made.append(DESIGNS[name](rng, key=key, refits=options.refits))
+    print("| Design | Covered | Mean width | Failed refits |\n" + "|---" * 4 + "|")
+    for name, made in studies.items():
+        found, truth = zip(*made, strict=True)
+        low, high = np.array([tuple(one) for one in found]).swapaxes(0, 1)
+        covered, widths = (low <= truth) & (truth <= high), high - low
+        failed = sum(int(one.failed) for one in found)
         if name in ("cdf", "curve"):
-            covered, widths = np.all(covered, 1, keepdims=True), np.mean(widths, 1, keepdims=True)
+            covered, widths = covered.all(1, keepdims=True), widths.mean(1, keepdims=True)
         shares = ", ".join(f"{share:.1%}" for share in np.mean(covered, 0))
         sizes = ", ".join(f"{width:.3f}" for width in np.mean(widths, 0))
         print(f"| {name} | {shares} | {sizes} | {failed} |", flush=True)

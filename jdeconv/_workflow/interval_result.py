@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jdeconv._base.pytree import static
+from jdeconv._base.stacks import stack_shape
 from jdeconv._base.status import Result
 from jdeconv._base.tracing import is_traced
 from jdeconv._workflow.entries import Labels, pandas_index
@@ -25,21 +26,15 @@ class _Tabulated:
         return _with_labels(self, value) if name in _PARTS and any(vars(self)["labels"]) else value
 
     def __iter__(self: Any) -> Iterator[Any]:
-        if self.groups and _stack(self):
+        # The result of `vmap` unpacks as its ends, like each of its members.
+        if self.groups and stack_shape(self):
             return (self[i] for i in range(len(self)))
         return iter((self.low, self.high))
 
-    def __len__(self) -> int:
-        if not _stack(self):
-            raise TypeError("This is one interval, and not a stack. It unpacks as low, high.")
-        return _stack(self)[0]
-
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self: Any, index: Any) -> Any:
+        # Unlike a fit's, these arrays may be NumPy's float64, which a device would round.
         places = np.arange(len(self))[index]
         return jax.tree.map(lambda leaf: leaf[places], self)
-
-    def __bool__(self) -> bool:
-        return True
 
     def to_frame(self: Any) -> Any:
         """A pandas table with a row for each entry, indexed by its group, key and labels."""
@@ -53,7 +48,7 @@ class _Tabulated:
         if not isinstance(record, np.ndarray | jax.Array) or is_traced(self):
             return "Interval(traced)"
         (_, labels, values), level = _table(self), f"{100 * self.level:g}%"
-        if _stack(self):
+        if stack_shape(self):
             notes = f"{self.message.size} stacked, {np.sum(self.message != 'ok')} failed"
         elif status := self.check.read()[0]:
             return f"Interval(status={status.name}: {self.message})"
@@ -98,21 +93,17 @@ class Interval(_Tabulated, Result):
     groups: tuple[Any, ...] = static(default=())
 
 
-def _stack(found: Any) -> tuple[int, ...]:
-    return found.check.record.shape[:-1]
-
-
 def _members(found: Any) -> list[tuple[Any, ...]]:
     """The label of each member of a stack: its group, after any other axes."""
-    places = list(np.ndindex(_stack(found)))
-    if not found.groups or not _stack(found):
+    places = list(np.ndindex(stack_shape(found)))
+    if not found.groups or not stack_shape(found):
         return places
     group = np.asarray(found.group)
     return [(*place[:-1], found.groups[group[place]]) for place in places]
 
 
 def _member_names(found: Any) -> tuple[Any, ...]:
-    axes = len(_stack(found))
+    axes = len(stack_shape(found))
     return (None,) * (axes - 1) + ("group" if found.groups else None,) * bool(axes)
 
 
@@ -126,7 +117,7 @@ def _with_labels(found: Any, part: Any) -> Any:
         if labels is None:
             return array
         (name, *axes), array = labels, np.array(array)
-        if len(axes) == 1 and not _stack(found):
+        if len(axes) == 1 and not stack_shape(found):
             return pandas.Series(array, pandas_index(axes[0]), name=name)
         names, rows = _member_names(found), _members(found)
         if len(axes) == 2:
@@ -150,7 +141,7 @@ def _tuples(axis: Any) -> list[tuple[Any, ...]]:
 
 def _table(found: Any) -> tuple[tuple[Any, ...], list[tuple[Any, ...]], np.ndarray]:
     """The names of the levels, the label of each entry, and a column for each of the `_PARTS`."""
-    stack, parts = _stack(found), [vars(found)[name] for name in _PARTS]
+    stack, parts = stack_shape(found), [vars(found)[name] for name in _PARTS]
     leaves, entries, names = jax.tree.leaves_with_path(parts[0]), [], set()
     for (path, leaf), labels in itertools.zip_longest(leaves, found.labels):
         sizes = np.shape(leaf)[len(stack) :]

@@ -104,7 +104,7 @@ def test_plain_groups_are_samples_of_their_own_and_fail_alone():
     assert low.equals(own.low) and high.equals(own.high) and list(found.low.index) == list(labels)
     assert found[::-1].to_frame().loc["b"].equals(own.to_frame())
     assert "3 stacked, 1 failed" in repr(found) and "alone  max" in repr(found)
-    with pytest.raises(TypeError, match="one interval"):
+    with pytest.raises(TypeError, match="not a stack"):
         len(own)
 
 
