@@ -35,9 +35,9 @@ def words(seed: Any, stream: tuple[Any, ...], count: int) -> Any:
 def below(seed: Any, stream: tuple[Any, ...], limit: Any, count: int) -> Any:
     """Uniform integers under a limit, which is shared or has one value for each."""
     xp = namespace()
-    found = (words(seed, stream, count) % xp.asarray(limit).astype(np.uint32)).astype(int)
+    limit, places = xp.asarray(limit).astype(np.uint32), xp.arange(count, dtype=np.uint32)
     # A remainder slightly favours low values, and turning each by its place spreads that evenly.
-    return (found + xp.arange(count)) % limit
+    return ((words(seed, stream, count) % limit + places) % limit).astype(int)
 
 
 def namespace() -> Any:

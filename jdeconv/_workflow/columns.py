@@ -97,6 +97,6 @@ def _mapped(function: Callable[[Any], Any], columns: Any) -> list[Any]:
 def _shape(values: Any) -> tuple[int, ...]:
     if isinstance(getattr(values, "shape", None), tuple):
         return values.shape
-    rows = isinstance(values, list | tuple | range) or _is_arrow(values)
-    # An astropy table has a length, but no shape.
-    return (len(values),) if rows or hasattr(values, "colnames") else ()
+    # These have a length, and may hold what no array can. The last is an astropy table.
+    sized = isinstance(values, list | tuple) or _is_arrow(values) or hasattr(values, "colnames")
+    return (len(values),) if sized else np.shape(values)

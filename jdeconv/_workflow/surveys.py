@@ -54,23 +54,19 @@ class Survey(NamedTuple):
                 f"replicate_scale must be one number, or one for each of the {count} replicates, "
                 f"but has shape {scale.shape}."
             )
-        xp, figures = namespace(), _on_host(_read, count + 2, matrix, weights, scale)
-        matrix, weights, (multipliers, centred) = (
-            xp.asarray(matrix),
-            xp.asarray(weights),
-            figures[:2],
-        )
+        xp: Any = jnp if is_traced(matrix, weights, scale) else np
+        figures = _on_host(_read, count + 2, matrix, weights, scale)
+        multipliers, centred = figures[:2]
         divisor = xp.where((weights > 0) & (multipliers == 0), weights, 1)
         factors = xp.where(weights > 0, matrix / divisor, 1).T
-        scales = figures[2:] if scale is None else xp.asarray(scale) + 0 * figures[2:]
+        scales = figures[2:] if scale is None else scale + xp.zeros(count)
         return cls(factors, scales, centred, weights[:, 0] > 0)
 
     @property
     def order(self) -> Any:
         """The rows, with those of one cluster together."""
-        return (
-            (self.factors.T * np.sqrt(2 + np.arange(len(self.factors)))).sum(1).argsort(stable=True)
-        )
+        signature = (self.factors.T * np.sqrt(2 + np.arange(len(self.factors)))).sum(1)
+        return signature.argsort(stable=True)
 
     def within(self, rows: np.ndarray) -> Self:
         """A domain, which has its own degrees of freedom."""
@@ -78,10 +74,9 @@ class Survey(NamedTuple):
 
     def samples(self, seed: Any, count: int) -> Samples:
         """The sample itself, and then each replicate."""
-        xp, rows = namespace(), np.arange(self.factors.shape[1])
-        return Samples(
-            len(self.factors) + 1, lambda k: (rows, xp.where(k == 0, 1, self.factors[k - 1]))
-        )
+        xp = namespace()
+        factors, rows = xp.asarray(self.factors), np.arange(self.factors.shape[1])
+        return Samples(len(factors) + 1, lambda k: (rows, xp.where(k == 0, 1, factors[k - 1])))
 
     def spread(self, values: Any, level: float) -> ends.Spread:
         def student(factors: Any, present: Any) -> ends.Student:
@@ -91,7 +86,7 @@ class Survey(NamedTuple):
 
         figures = _on_host(student, len(ends.Student._fields), self.factors, self.present)
         # A traced design that could not be read is NaN, and must spoil the ends.
-        figures += 0 * self.centred
+        figures = figures + 0 * self.centred
         return ends.normal(values, self.scales, self.centred, ends.Student(*figures))
 
 

@@ -104,6 +104,7 @@ def test_a_fit_names_its_failures_and_a_new_statistic_compiles_nothing(compilati
         median(2.0)
 
 
+@pytest.mark.slow
 def test_a_classical_fit_is_widened_to_cover_the_truth():
     w = np.add.outer([0, 5], stats.norm(0, 0.8 * 2**0.5).ppf(np.arange(0.5, 120) / 120)).ravel()
     noise, truth = jd.noise.Normal(sd=0.8), stats.norm(0, 0.8).pdf(0) / 2

@@ -86,6 +86,13 @@ def test_what_cannot_be_read_is_asked_for_and_fails_under_jit():
     assert both.low[0] == pytest.approx(float(found(replicates).low), rel=1e-5)
 
 
+def test_known_replicates_need_no_callback_under_jit():
+    options = {"weights": V, "replicate_weights": DESIGNS["Fay"][0][CLUSTER], "bias_rate": None}
+    low = jax.jit(lambda w: jd.interval(mean, w, **options).low)
+    assert "callback" not in str(low.trace(W).jaxpr)
+    assert low(W) == pytest.approx(jd.interval(mean, W, **options).low, rel=1e-5)
+
+
 def test_absent_rows_and_a_closure_do_no_harm():
     replicates, weights = V[:, None] * DESIGNS["Fay"][0][CLUSTER], np.where(W < 5, V, 0)
     gappy = np.where(W[:, None] < 5, replicates, np.nan)
