@@ -79,14 +79,17 @@ def cdf(rng: np.random.Generator, **options: Any) -> Study:
 
 
 def curve(rng: np.random.Generator, **options: Any) -> Study:
-    """A band for sin x at 19 points within ±1.5, with 250 rows. Y has noise of sd 0.3."""
+    """A band for 10 + sin x at 19 points within ±1.5, with 250 rows. Y has noise of sd 0.3.
+
+    The 10 keeps the band away from 0 and ±1, which would take 64 more fits to rule out as bounds.
+    """
     x, at = rng.normal(size=250), np.linspace(-1.5, 1.5, 19)
-    columns = measured(x, rng), np.sin(x) + rng.normal(0, 0.3, 250)
+    columns = measured(x, rng), 10 + np.sin(x) + rng.normal(0, 0.3, 250)
 
     def statistic(w: Any, y: Any) -> Any:
         return jd.regression(w, y, NOISE).predict(at)
 
-    return jd.interval(statistic, *columns, simultaneous=True, **options), np.sin(at)
+    return jd.interval(statistic, *columns, simultaneous=True, **options), 10 + np.sin(at)
 
 
 DESIGNS = {design.__name__: design for design in (strata, difference, cdf, curve)}
