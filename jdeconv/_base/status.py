@@ -187,6 +187,7 @@ class FailedError(ValueError):
     """A failure that lies in the values, which under a transformation would be a status."""
 
     status = Status.OK
+    check: "Check"
 
 
 class Check(Pytree):
@@ -203,9 +204,21 @@ class Check(Pytree):
         """No failure yet. The figures are the number of rows, and any offset that needs x64."""
         return cls(_record(_SEAL, rows, offset), unit)
 
+    @classmethod
+    def joined(cls, codes: np.ndarray, figures: np.ndarray, unit: str | None) -> Self:
+        """The checks that `split` gave these parts of."""
+        codes = np.where(codes == 0, _SEAL, codes)[..., None]
+        return cls(np.concatenate([codes, figures], -1, dtype=np.float32), unit)  # type: ignore[arg-type]
+
+    def split(self) -> tuple[np.ndarray, np.ndarray, str | None]:
+        """The status as it would be with x64 on, the figures and the unit, on the host."""
+        record = np.asarray(self.record)
+        return np.where(record[..., 0] == _SEAL, 0, _status(record, np)), record[..., 1:], self.unit
+
     def counting(self, rows: ArrayLike) -> Self:
         """This failure, or a success with this number of rows."""
-        return Check.passed(rows, self.record[2], self.unit).then(self)  # type: ignore[return-value]
+        counted = _record(_SEAL, rows, self.record[2])
+        return self.replace(record=jnp.where(self.record[0] == _SEAL, counted, self.record))
 
     def require(self, holds: ArrayLike, status: Status, a: ArrayLike = 0, b: ArrayLike = 0) -> Self:
         """Record `status`, with the figures `a` and `b`, unless `holds` or already failed."""
@@ -266,7 +279,7 @@ class Check(Pytree):
         found = None if is_traced(unless_traced) else self.read()
         if found and found[0]:
             error = FailedError(explain(*found))
-            error.status = found[0]
+            error.status, error.check = found[0], Check(concrete(self.record))
             raise error
 
 
