@@ -48,7 +48,7 @@ RESULTS = {
         Coefficients,
         "names params bse tvalues pvalues scale cov_params conf_int predict summary to_frame",
     ),
-    "An interval": (Interval, ""),
+    "An interval": (Interval, "to_frame"),
     "The outcome of a search": (Tuned, ""),
     "A summary": (RunningSummary, "rows outside"),
 }

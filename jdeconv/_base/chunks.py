@@ -23,7 +23,7 @@ T = TypeVar("T")
 # An accelerator takes this many steps, or more if an array would otherwise have so many entries.
 # Fewer steps would gain little, and a batch of fits, which the loop cannot see, needs the memory.
 _STEPS, _MOST_ENTRIES = 16, 2**25
-_FITS, _FITS_ON_ACCELERATOR = 16, 2048
+_FITS, _FITS_ON_ACCELERATOR = 32, 2048
 
 
 def add(a: T, b: T) -> T:

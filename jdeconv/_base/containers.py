@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jdeconv._base.lengths import reused
 from jdeconv._base.metadata import hidden_gaps, is_missing, unit_of
 from jdeconv._base.numerics import power_of_two
 from jdeconv._base.tracing import is_traced
@@ -120,9 +121,9 @@ def padded_size(count: int) -> int:
     """One of a few lengths that holds this many rows, so that few lengths are ever compiled."""
     size = max(256, power_of_two(count))
     if size <= CHUNK:
-        return size if size.bit_length() % 2 else 2 * size
+        return reused(size if size.bit_length() % 2 else 2 * size, max(CHUNK, 8 * size))
     step = max(2 * CHUNK, size // 16)
-    return -(-count // step) * step
+    return reused(-(-count // step) * step, 8 * size)
 
 
 def points(x: Any, dtype: Any, unit: str | None = None) -> Any:

@@ -33,7 +33,7 @@ from jdeconv._likelihood.uncertainty import Models, Uncertainty
 
 
 class Fitted(NamedTuple):
-    """One model. All is 0 unless it is `sound`."""
+    """One model, or several of one family along a first axis. All is 0 unless it is `sound`."""
 
     masses: Array
     score: Array
@@ -42,6 +42,7 @@ class Fitted(NamedTuple):
     frame: Array
     strays: Array
     sound: Array
+    family: Prior
 
 
 def fitted(study: Study) -> LikelihoodDensity:
@@ -49,7 +50,6 @@ def fitted(study: Study) -> LikelihoodDensity:
     return from_evidence(study.check, study.mesh, study.evidence, study.support)
 
 
-@compiled(lightly=True)
 def from_evidence(
     check: Check,
     mesh: Mesh,
@@ -59,31 +59,59 @@ def from_evidence(
     point: Points | None = None,
 ) -> LikelihoodDensity:
     """With a `point` mass, the evidence has a last column for it."""
-    dtype, log_size = mesh.scale.dtype, jnp.log(evidence.size / 500) / 3
-    tuned, limits = tuned or constants("density", dtype), support.limits(mesh.units)
-    evidence = evidence if point is None else with_known_nulls(evidence)
+    given = mesh, evidence, tuned, point is not None
+    families = [_spline(*given), _pairs(*given)]
+    if any(support.bounded) or support.narrowed:
+        families.append(_beta(support, *given))
+    return _averaged(check, mesh, evidence, support, tuned, point, families)
 
-    def whole(prior: Prior) -> Prior:
-        return prior if point is None else WithPointMass.of(prior)
+
+@compiled("point", lightly=True)
+def _spline(mesh: Mesh, evidence: Evidence, tuned: Any, point: bool) -> Fitted:
+    tuned = tuned or constants("density", mesh.scale.dtype)
+    prior = LogSpline.on(mesh, _log_size(evidence), tuned)
+    return _alone(_model(prior, evidence, tuned, point))
+
+
+@compiled("point", lightly=True)
+def _pairs(mesh: Mesh, evidence: Evidence, tuned: Any, point: bool) -> Fitted:
+    tuned = tuned or constants("density", mesh.scale.dtype)
 
     def pair(shape: tuple[Array, Array]) -> Fitted:
-        prior = whole(Pair.on(mesh, *shape))
-        return _model(prior, evidence, tuned, jnp.exp(tuned["log_reach"]))
+        return _model(Pair.on(mesh, *shape), evidence, tuned, point, jnp.exp(tuned["log_reach"]))
 
-    shapes = tuned["pair_means"], tuned["pair_log_sds"]
-    priors = [whole(LogSpline.on(mesh, log_size, tuned))]
-    priors.append(whole(Pair.on(mesh, *(shape[0] for shape in shapes))))
-    models = [_alone(_model(priors[0], evidence, tuned)), jax.lax.map(pair, shapes)]
-    log_priors = jnp.pad(tuned["log_priors"] + tuned["log_priors_slope"] * log_size, (1, 0))
-    if any(support.bounded) or support.narrowed:
-        # Only the values may show that there is no bound. The model is then fitted, and left out.
-        bounded = jnp.isfinite(support.ends[0]).any()
-        beyond = mesh.nodes[np.array([0, -1])] + np.array([-1, 1], dtype) * mesh.spread
-        priors.append(whole(Beta.on(mesh, jnp.where(bounded, limits, beyond))))
-        beta = _model(priors[-1], evidence, tuned)
-        models.append(_alone(beta._replace(sound=beta.sound & bounded)))
-        # Beside a bound it is the usual choice, as one normal is without one.
-        log_priors = jnp.append(log_priors, log_priors[1])
+    pairs = jax.lax.map(pair, (tuned["pair_means"], tuned["pair_log_sds"]))
+    return pairs._replace(family=jax.tree.map(lambda part: part[0], pairs.family))
+
+
+@compiled("point", lightly=True)
+def _beta(support: Support, mesh: Mesh, evidence: Evidence, tuned: Any, point: bool) -> Fitted:
+    dtype = mesh.scale.dtype
+    tuned = tuned or constants("density", dtype)
+    # Only the values may show that there is no bound. The model is then fitted, and left out.
+    bounded = jnp.isfinite(support.ends[0]).any()
+    beyond = mesh.nodes[np.array([0, -1])] + np.array([-1, 1], dtype) * mesh.spread
+    prior = Beta.on(mesh, jnp.where(bounded, support.limits(mesh.units), beyond))
+    beta = _model(prior, evidence, tuned, point)
+    return _alone(beta._replace(sound=beta.sound & bounded))
+
+
+@compiled(lightly=True)
+def _averaged(
+    check: Check,
+    mesh: Mesh,
+    evidence: Evidence,
+    support: Support,
+    tuned: Any,
+    point: Points | None,
+    models: list[Fitted],
+) -> LikelihoodDensity:
+    dtype, limits = mesh.scale.dtype, support.limits(mesh.units)
+    tuned = tuned or constants("density", dtype)
+    log_priors = tuned["log_priors"] + tuned["log_priors_slope"] * _log_size(evidence)
+    # Beside a bound the beta law is the usual choice, as one normal is without one.
+    log_priors = jnp.pad(jnp.append(log_priors, log_priors[: len(models) - 2]), (1, 0))
+    evidence = evidence if point is None else with_known_nulls(evidence)
     parts = zip(*((m.masses, m.score, m.freedom, m.sound) for m in models), strict=True)
     masses, scores, freedoms, sound = map(jnp.concatenate, parts)
     logits = jnp.exp(tuned["log_power"]) * (scores - scores[0]) + log_priors
@@ -94,16 +122,17 @@ def from_evidence(
     masses = masses[: len(mesh.nodes)]
     pieces = Pieces.through(mesh.nodes, jnp.log(masses / mesh.widths), *limits)
     weights, freedom = check.mask(weights), check.mask(matmul(weights, freedoms))
-    families = tuple(
-        Models(prior.bare(), m.theta, m.frame, m.strays)
-        for prior, m in zip(priors, models, strict=True)
-    )
+    families = tuple(Models(m.family, m.theta, m.frame, m.strays) for m in models)
     fields = pieces, support.ends[0].astype(dtype), weights, freedom, support.bounded, null
     uncertainty = Uncertainty(mesh.nodes, mesh.widths, families)
     return LikelihoodDensity(check, mesh.units, *fields, uncertainty=uncertainty)
 
 
-def _model(prior: Prior, evidence: Evidence, tuned: Any, reach: Array | None = None) -> Fitted:
+def _model(
+    prior: Prior, evidence: Evidence, tuned: Any, point: bool, reach: Array | None = None
+) -> Fitted:
+    if point:
+        prior, evidence = WithPointMass.of(prior), with_known_nulls(evidence)
     mode = laplace(prior, evidence)
     if reach is None:
         masses = at_mode = prior.values(mode.theta)
@@ -120,11 +149,15 @@ def _model(prior: Prior, evidence: Evidence, tuned: Any, reach: Array | None = N
     sound = (mode.converged > 0) & jnp.isfinite(score + masses.sum())
     frame = mode.frame if prior.penalty.bumps is None else mode.widened(TUNED["draws"]["density"])
     parts = masses + strays, score, mode.freedom - 1, mode.theta, frame, strays
-    return Fitted._make([*(jnp.where(sound, part, 0) for part in parts), sound])
+    return Fitted._make([*(jnp.where(sound, part, 0) for part in parts), sound, prior.bare()])
 
 
 def _alone(model: Fitted) -> Fitted:
-    return jax.tree.map(lambda part: part[None], model)
+    return jax.tree.map(lambda part: part[None], model)._replace(family=model.family)
+
+
+def _log_size(evidence: Evidence) -> Array:
+    return jnp.log(evidence.size / 500) / 3
 
 
 def _followed(check: Check, mesh: Mesh, evidence: Evidence, masses: Array) -> Check:

@@ -104,7 +104,7 @@ def stacked(
     if errors:
         causes = " ".join(f"{names[i]!r}: {errors[i]}" for i in sorted(errors)[:3])
         count = f"{len(errors)} of {len(groups)} groups failed"
-        warnings.warn(f"{count}, and their results are NaN. {causes}", stacklevel=3)
+        warnings.warn(f"{count}, and their results are NaN. {causes}", stacklevel=4)
     _warn_of_refits(list(studies.values()))
     xp, everyone = namespace(), range(len(groups))
     members = [found.get(i, found[first]._replace(sound=False)) for i in everyone]
@@ -141,7 +141,7 @@ def _warn_of_refits(studies: list[Refitter]) -> None:
     if not is_traced(failed := sum(study.failed for study in studies)) and failed:
         count = f"{failed} of {sum(study.made - 1 for study in studies)} refits failed"
         causes = _commonest(sum((study.causes for study in studies), collections.Counter()))
-        warnings.warn(f"{count}, and the interval rests on the others. {causes}", stacklevel=4)
+        warnings.warn(f"{count}, and the interval rests on the others. {causes}", stacklevel=5)
 
 
 def _commonest(causes: collections.Counter[str]) -> str:

@@ -228,12 +228,12 @@ def test_float32_agrees_with_float64(fit, x64):
 
 @pytest.mark.slow
 def test_a_large_batch_is_taken_in_parts_and_compiled_once(compilations):
-    samples = np.random.default_rng(0).normal(size=(19, 100)).astype(np.float32)
+    samples = np.random.default_rng(0).normal(size=(35, 100)).astype(np.float32)
     samples[17, 0], noise = np.nan, jd.noise.Normal(sd=0.5)
     fits = jax.vmap(lambda w: jd.density(w, noise))(samples)
     assert np.flatnonzero(~fits.ok).tolist() == [17]
-    alone = float(jd.density(samples[18], noise).cdf(0.3))
-    assert fits[18].cdf(0.3) == pytest.approx(alone, abs=1e-4)
+    alone = float(jd.density(samples[34], noise).cdf(0.3))
+    assert fits[34].cdf(0.3) == pytest.approx(alone, abs=1e-4)
     with compilations() as seen:
         jax.vmap(lambda w: jd.density(w, noise))(samples)
     assert not seen

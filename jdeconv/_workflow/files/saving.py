@@ -96,5 +96,5 @@ def _allow_rounding(parts: list[Any], path: Path) -> None:
     warnings.warn(
         f"{path} holds a float64 fit, which is rounded to float32. To keep its precision, turn "
         f"x64 on before loading it: {_TURN_ON}.",
-        stacklevel=3,
+        stacklevel=4,
     )
