@@ -2,7 +2,9 @@
 
 import argparse
 import resource
+import tempfile
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -22,6 +24,20 @@ ESTIMATORS = {
     "berkson.density": "jd.berkson.density(w, noise).pdf(x)",
     "berkson.regression": "jd.berkson.regression(w, y, noise).predict(x)",
 }
+OTHERS = {
+    "glm": "jd.glm(w, y, noise).params",
+    "cox": "jd.cox(w, np.exp(u - w / 2), u < 1, noise).params",
+    "long_run_mean": "jd.long_run_mean(np.exp(np.c_[w + u, w - u] / 2)).quantile(0.5)",
+    "joint": "jd.density(np.c_[w, u], jd.noise.MultivariateNormal(np.eye(2) / 5)).mean()",
+    "grad of kde": "jax.grad(lambda sd: jd.kde(w, jd.noise.Normal(sd)).cdf(1.0))(0.4)",
+    "by_group of kde": "jd.by_group(jd.kde, w, noise, groups=u > 0)[1].mean()",
+    "by_group of density": "jd.by_group(jd.density, w, noise, groups=u > 0)[1].mean()",
+    "interval of density": "jd.interval(lambda w: jd.density(w, noise).sf(1), w).low",
+}
+CACHE = (
+    "import os; os.environ.update(JAX_COMPILATION_CACHE_DIR={!r}, "
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS='0')\n"
+)
 SIZES = (10**4, 10**5, 10**6)
 
 
@@ -35,13 +51,20 @@ def first() -> None:
     baseline, _ = process("import jax.numpy as jnp; jnp.arange(1000.0).sum().block_until_ready()")
     print(f"Importing JAX and summing an array: {shown(baseline)}\n")
     setup = (
-        "import numpy as np, jdeconv as jd; w = np.random.default_rng(0).normal(size=1000); "
-        "y, x, noise = np.sin(w), np.linspace(-4, 4, 512), jd.noise.Normal(sd=0.4); "
+        "import jax, numpy as np, jdeconv as jd; rng = np.random.default_rng(0); "
+        "w, u = rng.normal(size=(2, 1000)); y, x = np.sin(w) + u / 4, np.linspace(-4, 4, 512); "
+        "noise = jd.noise.Normal(sd=0.4); "
     )
-    print("| Estimator | First fit | Ratio |\n|---|---|---|")
-    for name, call in ESTIMATORS.items():
-        taken, _ = process(f"{setup}{call}.block_until_ready()", runs=1)
-        print(f"| `{name}` | {shown(taken)} | {taken / baseline:.1f} |", flush=True)
+    calls = {name: f"{setup}np.asarray({x})" for name, x in (ESTIMATORS | OTHERS).items()}
+    readme = Path(__file__).parents[1].joinpath("README.md").read_text()
+    calls["the README's first example"] = readme.split("```python\n")[1].split("```")[0]
+    print("| Call | New process | Ratio | From the cache |\n|---|---|---|---|")
+    for name, call in calls.items():
+        with tempfile.TemporaryDirectory() as folder:
+            cached = CACHE.format(folder) + call
+            # The first run finds it empty.
+            taken, again = (process(cached, runs=1)[0] for _ in range(2))
+        print(f"| {name} | {shown(taken)} | {taken / baseline:.1f} | {shown(again)} |", flush=True)
 
 
 def one_estimator(name: str) -> None:

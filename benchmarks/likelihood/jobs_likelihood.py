@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 import jdeconv as jd
-from benchmarks.harness import SD, Data, Job, X
+from benchmarks.harness import SD, Data, Job, X, data
 
 NOISE = jd.noise.Normal(sd=SD)
 
@@ -57,6 +57,15 @@ def discovery(d: Data, covariates: int = 0) -> Any:
     return posterior.mean(), posterior.false_sign_rate()
 
 
+@functools.cache
+def fit_of(n: int) -> Any:
+    return jd.density(data(n).w, NOISE)
+
+
+def medians(d: Data) -> Any:
+    return fit_of(len(d.w)).draws(jax.random.key(0), 1000).quantile(0.5)
+
+
 def curve(d: Data) -> Any:
     return jd.regression(d.w, d.y, NOISE).predict(X)
 
@@ -84,6 +93,7 @@ JOBS = [
     Job("density, one sd a row", 5000, per_row),
     Job("density and posterior means", 10**5, shrunken),
     Job("density, under jit", 1000, lambda d: jitted(d.w)),
+    Job("1,000 draws and their medians", 1000, medians),
     Job(
         "density, each of 10,000 under jit and vmap",
         250,
