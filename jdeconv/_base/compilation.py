@@ -69,8 +69,9 @@ def overlapped(*static: str) -> Callable[[F], F]:
         @jax.jit(static_argnames=static)
         @functools.wraps(function)
         def rehearse(*arguments: Any, **options: Any) -> None:
-            with _compilers_set_to(compilers := ThreadPoolExecutor()):
-                function(*arguments, **options)
+            if _share_settings(compilers := ThreadPoolExecutor()):
+                with _compilers_set_to(compilers):
+                    function(*arguments, **options)
             # Each step waits for its own program, so a refusal need not wait for the rest.
             compilers.shutdown(wait=False)
 
@@ -91,6 +92,16 @@ def may_need(step: Any) -> bool:
     """Whether to take a step that few data need. It is compiled only if it cannot be ruled out."""
     known = concrete(step)
     return not _compilers.get() if known is None else bool(known)
+
+
+def _share_settings(threads: ThreadPoolExecutor) -> bool:
+    """A context such as `jax.enable_x64` holds in one thread, and is a part of every cache key."""
+    traces: list[None] = []
+    probe = jax.jit(lambda: traces.append(None))
+    with jax.core.eval_context():
+        probe.trace()
+    threads.submit(probe.trace).result()
+    return len(traces) == 1
 
 
 @contextlib.contextmanager

@@ -63,6 +63,10 @@ def each(function: Callable[..., Any], stack: Any, *alongside: Any, in_turn: boo
         if is_traced(stack, alongside):
             raise
         return each(function, stack, *alongside, in_turn=True)
+    plain = isinstance(found, Array) and not is_traced(found, stack, alongside)
+    if plain and found.size and np.isnan(found).all() and np.any(stack.ok):
+        # The fault may be in the arguments, which only a plain call can say.
+        function(*_taken((stack, *alongside), stack_shape(stack), np.argmax(stack.ok)))
     if not stack_shape(found):
         return seen[0] if found is None else found
     if not is_traced(found) and np.any(stack.ok) and not np.any(found.ok):

@@ -13,6 +13,7 @@ from jax import Array
 
 from jdeconv._base.numerics import squared
 from jdeconv._base.status import Check
+from jdeconv._base.tracing import on_accelerator
 from jdeconv._fourier import pilots
 from jdeconv._fourier.panels import Panels
 from jdeconv._fourier.spectrum import Spectrum
@@ -136,7 +137,7 @@ class Contrast(DensityCriterion):
     @property
     def costly(self) -> bool:  # type: ignore[override]
         # On a small grid, a scan of all points at once takes seconds to compile, and saves 0.1 ms.
-        return self.spectrum.grid.resolution.cells < 1024 and jax.default_backend() == "cpu"
+        return self.spectrum.grid.resolution.cells < 1024 and not on_accelerator()
 
     def terms(self, smoothing: Array, power: Array, variance: Array) -> Array:
         """The integrand, from φ_K, |ψ|² and V."""

@@ -32,9 +32,10 @@ def water_level(spline: Spline) -> tuple[Array, Array]:
     def exactly(level: Array) -> tuple[Array, Array]:
         # Lowering the spline itself keeps XLA from storing a dozen arrays ahead of the loop.
         lowered = spline.replace(coefficients=spline.coefficients - level)
-        left, right = knots[:-1] - level, knots[1:] - level
-        chords = jnp.clip(jnp.maximum(left, right) / (jnp.abs(left - right) + 1e-30), 0, 1)
-        return integral(above(lowered.polynomials(), 0 * level).mass()), integral(chords)
+        cells = above(lowered.polynomials(), 0 * level)
+        parts = zip(cells.parts(), cells.integrals(), strict=True)
+        lengths = sum(jnp.where(area > 0, b - a, 0) for (a, b), area in parts)
+        return integral(cells.mass()), integral(jnp.asarray(lengths))
 
     def search() -> tuple[Array, Array]:
         rough, _ = _newton(at_knots, jnp.zeros((), dtype), 1e-3)
@@ -47,7 +48,7 @@ def water_level(spline: Spline) -> tuple[Array, Array]:
 def _newton(
     measure: Callable[[Array], tuple[Array, Array]], level: Array, tolerance: float
 ) -> tuple[Array, Array]:
-    """`measure` gives the mass above a level, and about the length over which it lies."""
+    """`measure` gives the mass above a level, and the length over which it lies."""
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         level, _, count = state

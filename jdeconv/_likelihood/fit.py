@@ -185,9 +185,8 @@ def _given(fit: LikelihoodDensity, row: list[Points], law: Any) -> LikelihoodDen
     assert fit.conditional is not None
     terms, law = fit.conditional.trend.terms, law and law.map_columns(lambda x: x[0])
     covariates = tuple(map(less, row, terms.offsets)) if terms else ()
-    trended = fit.uncertainty and fit.uncertainty.population
     if not covariates and not fit.conditional.knows(law):
-        return fit.replace(conditional=None, uncertainty=None if trended else fit.uncertainty)
+        return fit.replace(conditional=None, uncertainty=None)
     finite = jnp.isfinite(sum(covariates))
     check = fit.check.require(finite, Status.COVARIATES_NOT_FINITE, 1)
     check = check.require(law.valid, Status.BAD_NOISE, 1) if law else check

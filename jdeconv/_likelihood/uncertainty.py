@@ -104,22 +104,23 @@ def drawn(fit: Any, key: Array, count: int) -> Any:
     """A stack of fits, each from one model and one θ."""
     known, population = fit.uncertainty, fit.uncertainty.population
     more = 0 if population is None else population.frame.shape[1] + _ROWS
-    z = jax.random.normal(key, (count, 1 + known.size + more), known.nodes.dtype)
+    z = jax.random.normal(key, (count, 1 + known.size), known.nodes.dtype)
+    # With a key of their own, these leave the rest as it is in a fit that has no trend.
+    others = jax.random.normal(jax.random.fold_in(key, 1), (count, more), z.dtype)
     below = jnp.cumsum(fit.model_weights)[:-1] / fit.model_weights.sum()
     chosen = jnp.sum(jax.scipy.special.ndtr(z[:, :1]) >= below, 1)
 
-    def one(draw: tuple[Array, Array]) -> Any:
-        k, z = draw
+    def one(draw: tuple[Array, Array, Array]) -> Any:
+        k, z, others = draw
         found = with_masses(fit, known.masses(k, z))
         if population is None:
             return found
-        z = z[known.size :]
-        trend = population.drawn(fit.conditional.trend, z)
+        trend = population.drawn(fit.conditional.trend, others)
         # The sample's own covariates are a random few.
-        weights = jnp.exp(z[-_ROWS:] * jax.lax.rsqrt(population.size / _ROWS + 2))
+        weights = jnp.exp(others[-_ROWS:] * jax.lax.rsqrt(population.size / _ROWS + 2))
         return _over_rows(fit, found.conditional.replace(trend=trend), weights)
 
-    return map_points(one, (chosen, z[:, 1:]), _AT_ONCE if more else 4 * _AT_ONCE)
+    return map_points(one, (chosen, z[:, 1:], others), _AT_ONCE if more else 4 * _AT_ONCE)
 
 
 def predictive(fit: Any, reach: float) -> Any:

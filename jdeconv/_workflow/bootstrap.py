@@ -56,9 +56,12 @@ class Method(NamedTuple):
 
     def _refitted(self, study: Refitter, design: Design, count: int, rate: float | None) -> Ends:
         values = study.refit(design.samples(self.seed, count))
-        spread, bias = design.spread(values, self.level), np.zeros(values.shape[1], values.dtype)
+        spread = design.spread(values, self.level, study.statistic.present)
+        bias = np.zeros(values.shape[1], values.dtype)
         if rate is not None and study.statistic.rows >= _FEWEST_TO_QUARTER:
             smaller = study.refit(quarters(self.seed, study.statistic.rows, _QUARTERS))
+            if untransformed() and isinstance(design, Strata) and design.weighted:
+                _require_use_of_weights(values, smaller)
             bias = ends.excess(smaller, values[0]) / (4**rate - 1)
         return ends.around(values, ends.banded(spread) if self.simultaneous else spread, bias)
 
@@ -135,6 +138,14 @@ def _require_sound(found: Ends, study: Refitter) -> None:
     if not is_traced(found, study.failed) and not found.sound:
         message = explain(Status.REFITS_FAILED, study.failed, study.made - 1)
         raise ValueError(f"{message} {_commonest(study.causes)}")
+
+
+def _require_use_of_weights(reweighted: np.ndarray, smaller: np.ndarray) -> None:
+    if np.all(reweighted == reweighted[0]) and np.any(np.abs(smaller - reweighted[0]) > 0):
+        raise ValueError(
+            "statistic changes with the rows, but not with their weights. With `by` or `strata`, "
+            "a refit changes only those, so use the keyword `weights` in every step."
+        )
 
 
 def _warn_of_refits(studies: list[Refitter]) -> None:

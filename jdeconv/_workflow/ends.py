@@ -173,7 +173,7 @@ def widened(own: Ends, other: Ends) -> Ends:
 def bounded(found: Ends, probes: Any) -> Ends:
     xp = namespace()
     floor, ceiling = _bounds(_extremes(xp.concatenate([found.extremes, probes])))
-    enough = 4 * _successes(probes) >= len(probes)
+    enough = 4 * xp.isfinite(probes).any(1).sum() >= len(probes)
     low = xp.where(enough & (found.low < floor), xp.minimum(floor, found.estimate), found.low)
     high = xp.where(
         enough & (found.high > ceiling), xp.maximum(ceiling, found.estimate), found.high

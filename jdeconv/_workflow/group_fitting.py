@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from tqdm import tqdm
 
 from jdeconv._base.numerics import power_of_two
 from jdeconv._base.status import Check, FailedError
 from jdeconv._workflow.group_stacking import failed, form, size, stack
 from jdeconv._workflow.group_table import Call, Table
+from jdeconv._workflow.refits import progress
 
 # The rows and grid cells that one device works on at a time.
 _WORK = 2**19
@@ -34,7 +34,7 @@ def in_turn(table: Table, call: Call, chosen: np.ndarray, finer: list[dict[str, 
             return error.check
         return jax.tree.map(np.asarray, fit)
 
-    fits = [fitted(k, {}) for k in _progress(len(chosen))]
+    fits = [fitted(k, {}) for k in progress(range(len(chosen)), "group")]
     forms = {k: form(fit) for k, fit in enumerate(fits) if not isinstance(fit, Check)}
     if forms:
         model = max({x: fits[k] for k, x in forms.items()}.values(), key=size)
@@ -75,13 +75,13 @@ def in_batches(table: Table, call: Call, chosen: np.ndarray, equal: bool = False
         programs = list(pool.map(lambda plan: plan[-1].compile(), plans))
 
     parts = []
-    with _progress(len(chosen)) as progress:
+    with progress(chosen, "group") as bar:
         for (length, places, batch, _), program in zip(plans, programs, strict=True):
             for part in np.split(places, range(batch, len(places), batch)):
                 rows = table.padded(np.resize(chosen[part], batch), length)
                 rows = jax.tree.map(lambda x: x.astype(table.dtype, copy=False), rows)
                 parts.append((part, jax.device_get(program(rows, table.shared))))
-                progress.update(len(part))
+                bar.update(len(part))
     return stack(parts, len(chosen))
 
 
@@ -95,7 +95,3 @@ def _fit_batch(call: Call, devices: tuple[Any, ...], rows: Any, shared: Any) -> 
         out_specs=split,
         check_vma=False,
     )(rows, shared)
-
-
-def _progress(total: int) -> Any:
-    return tqdm(range(total), unit="group", delay=2, leave=False, disable=None)

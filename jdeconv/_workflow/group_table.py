@@ -1,5 +1,6 @@
 """An estimator's arguments for a long table, from which those of any groups are taken."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -77,6 +78,17 @@ class Table:
         self.rows = jax.tree.map(lambda x: np.asarray(x)[order], rows)
         times = self.rows.get("counts", 1) * (self.rows.get("weights", 1) != 0)
         self.present = np.add.reduceat(np.ones(self.count) * times, self.starts)
+
+    @functools.cached_property
+    def needs_offsets(self) -> bool:
+        """Whether rounding would spoil a column. Only a plain call first takes out its offset."""
+        eps = np.finfo(self.dtype).eps
+        wider = (x for x in jax.tree.leaves(self.rows) if x.itemsize > self.dtype.itemsize)
+        some = (np.ma.masked_invalid(x[:: 1 + len(x) // 10_000]) for x in wider)
+        return any(
+            np.ma.any((np.ma.ptp(x, 0) > 0) & (eps * abs(x.mean(0)) > 1e-3 * x.std(0)))
+            for x in some
+        )
 
     def lengths(self, chosen: np.ndarray, equal: bool = False) -> np.ndarray:
         """The length to which each group is padded."""

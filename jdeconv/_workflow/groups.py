@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jdeconv._base.status import Status
-from jdeconv._base.tracing import untransformed
+from jdeconv._base.tracing import on_accelerator, untransformed
 from jdeconv._laws.observation import Observation
 from jdeconv._workflow.group_fitting import in_batches, in_turn
 from jdeconv._workflow.group_table import Call, Table
@@ -62,15 +62,13 @@ def by_group(
     options = {k: x for k, x in options.items() if x is not None or k not in ("cells", "mesh")}
     table = Table(columns, groups, options | {"weights": weights, "counts": counts})
     call = Call(estimator, table.positional, tuple(table.options.items()))
-    # The groups are placed on the devices here, whatever mesh the caller has set.
-    with jax.set_mesh(None):
-        fits = _each_group(table, call)
-        # A fine mesh makes all ten times as slow, so a rare group that needs it is left to fail.
-        coarse = np.mean(_status(fits) == Status.MESH_TOO_COARSE)
-        if coarse >= 0.01 and _is_open("mesh", table, call):
-            finer = _each_group(table, call.given(mesh=_FINE_MESH))
-            fits = min(fits, finer, key=lambda stack: np.count_nonzero(_status(stack)))
-        fits = jax.device_put(table.described(fits))
+    fits = _each_group(table, call)
+    # A fine mesh makes all ten times as slow, so a rare group that needs it is left to fail.
+    coarse = np.mean(_status(fits) == Status.MESH_TOO_COARSE)
+    if coarse >= 0.01 and _is_open("mesh", table, call):
+        finer = _each_group(table, call.given(mesh=_FINE_MESH))
+        fits = min(fits, finer, key=lambda stack: np.count_nonzero(_status(stack)))
+    fits = jax.device_put(table.described(fits))
 
     if failed := collections.Counter(Status(code).name for code in _status(fits) if code):
         causes = ", ".join(f"{count} {name}" for name, count in failed.items())
@@ -101,7 +99,8 @@ def _on_one_grid(table: Table, call: Call, chosen: np.ndarray) -> Any:
     gridded = _is_open("cells", table, call)
     cells = 256 if table.sizes.max() <= 4096 else 1024
     cells *= 4 if dict(call.options).get("mesh") == _FINE_MESH else 1
-    if len(chosen) <= _FEW and jax.default_backend() == "cpu" and jax.local_device_count() == 1:
+    few = len(chosen) <= _FEW and not on_accelerator() and jax.local_device_count() == 1
+    if few or table.needs_offsets:
         sizes = (4**k for k in range(5, 10) if gridded and 4**k * len(chosen) <= _MOST_CELLS)
         finer = [{"cells": size} for size in sizes]
         finer = [{"mesh": _FINE_MESH}] if _is_open("mesh", table, call) else finer

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
 from jdeconv._base.containers import column, whole
 from jdeconv._base.lengths import reusing_lengths
 from jdeconv._base.metadata import unit_of
-from jdeconv._base.tracing import untransformed
+from jdeconv._base.tracing import on_accelerator, untransformed
 from jdeconv._rows.labels import sorted_labels
 from jdeconv._workflow.bootstrap import Design, Method, single, stacked
 from jdeconv._workflow.chance import seed_of
@@ -103,7 +102,7 @@ def interval(
 
     batch = None if batch_size is None else whole(batch_size, "batch_size", 1)
     # On a CPU, plain calls are as fast as a batch. Anywhere, they spare each group a compilation.
-    if not batch and (not untransformed() or (jax.default_backend() != "cpu" and by is None)):
+    if not batch and (not untransformed() or (on_accelerator() and by is None)):
         batch = min(_BATCH, max(1, _BATCH_ROWS // rows))
     given = [*columns, _weights(weights, rows)]
     method = Method(seed_of(key), count, level, simultaneous, bias_rate)

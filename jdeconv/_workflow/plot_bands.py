@@ -32,7 +32,7 @@ def own_draws(fit: Any) -> Any:
     """The same draws every time, so that a picture can be made again."""
     if not has_draws(fit):
         raise TypeError(
-            "band= needs a fit from density or regression. For others, use jd.interval."
+            "band= needs a fit that has draws, such as one from density. Or use jd.interval."
         )
     return fit.draws(jax.random.key(0), _DRAWS)
 
@@ -42,8 +42,12 @@ def has_draws(fit: Any) -> bool:
 
 
 def are_draws(fits: Any) -> bool:
-    """Whether a stack seems to come from `draws`: it is long, and has no draws of its own."""
-    return _uncertainty(fits, True) is None and stack_shape(fits)[0] > 10
+    """Whether a stack seems to come from `draws`: it is long, and all rest on the same data."""
+    if _uncertainty(fits, True) is not None or stack_shape(fits)[0] <= 10:
+        return False
+    fits = getattr(fits, "source", fits)
+    from_data = fits.units if hasattr(fits, "units") else fits.model.coding
+    return all(np.all(x == x[0]) for x in map(np.asarray, jax.tree.leaves(from_data)))
 
 
 def _uncertainty(fit: Any, otherwise: Any) -> Any:

@@ -40,13 +40,13 @@ class Refitter:
         """`refit` for samples on which the statistic may well fail, and that does not count."""
         try:
             with warnings.catch_warnings(action="ignore"):
-                return self._values(samples, collections.Counter())
+                return self._values(samples, None)
         except (ValueError, TypeError, IndexError):
             # It cannot be traced with so few rows.
             entries = self.statistic.entries
             return np.full((samples.size, entries.size), np.nan, entries.dtype)
 
-    def _values(self, samples: Samples, causes: collections.Counter[str]) -> Any:
+    def _values(self, samples: Samples, causes: collections.Counter[str] | None) -> Any:
         if self.statistic.jitted and not samples.alike:
             raise TypeError(_UNEVEN)
         if not self.statistic.plain:
@@ -84,18 +84,20 @@ class Refitter:
         gap = np.abs(found[0] - self._alone(samples, 0, collections.Counter()))
         return found if np.all(gap <= 0.05 * spread + 1e-4 * spread.max()) else otherwise
 
-    def _alone(self, samples: Samples, k: int, causes: collections.Counter[str]) -> Any:
+    def _alone(self, samples: Samples, k: int, causes: collections.Counter[str] | None) -> Any:
+        """Without `causes` to count, an entry that is missing does not fail the others."""
         try:
             found = self.statistic.of(*samples.draw(k))
-            if np.isfinite(found).all():
-                return found
+            if causes is None or np.isfinite(found).all():
+                return np.where(np.isfinite(found), found, np.nan)
             cause = "The statistic is NaN or infinite, or lacks a label."
         except MemoryError:
             raise
         except Exception as error:
             cause = str(error) if isinstance(error, ValueError) else repr(error)
         # Figures differ from one refit to the next.
-        causes[next((known for known in causes if known[:16] == cause[:16]), cause)] += 1
+        if causes is not None:
+            causes[next((known for known in causes if known[:16] == cause[:16]), cause)] += 1
         return np.nan
 
 

@@ -76,8 +76,9 @@ class Clusters(NamedTuple):
 
         return Samples(count + 1, draw)
 
-    def spread(self, values: Any, level: float) -> ends.Spread:
-        student = ends.Student.of(level, len(self.sizes) - 1, len(values) - 1)
+    def spread(self, values: Any, level: float, present: Any) -> ends.Spread:
+        require_freedom(freedom := len(np.unique(self.of_rows[present])) - 1)
+        student = ends.Student.of(level, freedom, len(values) - 1)
         return ends.percentiles(values, student)
 
 

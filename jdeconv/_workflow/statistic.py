@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jdeconv._base.status import FailedError
-from jdeconv._base.tracing import untransformed
+from jdeconv._base.tracing import is_traced, untransformed
 from jdeconv._workflow.columns import as_arrays, as_jax, is_pandas, per_row, take
 from jdeconv._workflow.entries import UNSTEADY, Entries
 
@@ -31,7 +31,7 @@ class Statistic:
         self, function: Callable[..., Any], given: list[Any], rows: int, like: Entries | None = None
     ) -> None:
         self.function, self.given, self.rows, self.like = function, given, rows, like
-        self.plain, self.renumber = untransformed(), False
+        self.plain, self.renumber, self.weights = untransformed(), False, given[-1]
         # Each new number of rows compiles a jitted function again.
         self.jitted = not self.plain or isinstance(function, jax.stages.Wrapped)
 
@@ -64,6 +64,12 @@ class Statistic:
             raise ValueError(UNSTEADY)
         if any(map(is_pandas, per_row(dict(enumerate(self.given)), "").values())):
             self.renumber = self._ignores_labels(estimate)
+
+    @property
+    def present(self) -> Any:
+        """An index of the rows whose weight is not known to be 0."""
+        unknown = self.weights is None or is_traced(self.weights)
+        return ... if unknown else np.asarray(self.weights) != 0
 
     def of(self, rows: Any, factor: Any, given: list[Any] | None = None) -> Any:
         """The flat entries for these rows, with their weights times a factor."""

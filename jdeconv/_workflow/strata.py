@@ -49,10 +49,9 @@ class Strata(NamedTuple):
         """The rows, cluster by cluster."""
         return np.argsort(self.cluster, kind="stable")
 
-    @property
-    def freedom(self) -> int:
-        """Clusters less strata, in the strata that have rows. Each needs a cluster with rows."""
-        present = np.unique(self.cluster)
+    def freedom(self, rows: Any = ...) -> int:
+        """Clusters less strata, in the strata that have these rows. Each needs such a cluster."""
+        present = np.unique(self.cluster[rows])
         each = np.bincount(self.stratum)[np.unique(self.stratum[present])] - 1
         return int(min(each.sum(), len(present) - 1))
 
@@ -62,7 +61,7 @@ class Strata(NamedTuple):
 
     def samples(self, seed: Any, count: int) -> Samples:
         """The sample itself, and then `count` resamples."""
-        require_freedom(self.freedom)
+        require_freedom(self.freedom())
         xp, sizes, clusters = namespace(), np.bincount(self.stratum), len(self.stratum)
         first, size = (np.cumsum(sizes) - sizes)[self.stratum], sizes[self.stratum]
         rows, held = np.arange(len(self.cluster)), np.bincount(self.cluster, minlength=clusters)
@@ -79,8 +78,7 @@ class Strata(NamedTuple):
 
         return Samples(count + 1, draw, self.weighted or np.array_equal(held, held[first]))
 
-    def spread(self, values: Any, level: float) -> ends.Spread:
+    def spread(self, values: Any, level: float, present: Any) -> ends.Spread:
         count = len(values) - 1
-        return ends.normal(
-            values, 1 / (count - 1), True, ends.Student.of(level, self.freedom, count)
-        )
+        require_freedom(freedom := self.freedom(present))
+        return ends.normal(values, 1 / (count - 1), True, ends.Student.of(level, freedom, count))

@@ -78,7 +78,7 @@ class Survey(NamedTuple):
         factors, rows = xp.asarray(self.factors), np.arange(self.factors.shape[1])
         return Samples(len(factors) + 1, lambda k: (rows, xp.where(k == 0, 1, factors[k - 1])))
 
-    def spread(self, values: Any, level: float) -> ends.Spread:
+    def spread(self, values: Any, level: float, _: Any) -> ends.Spread:
         def student(factors: Any, present: Any) -> ends.Student:
             factors = np.asarray(factors, float)[:, np.asarray(present)]
             require_freedom(freedom := np.linalg.matrix_rank(factors, rtol=1e-5) - 1)

@@ -1,5 +1,6 @@
 """Steps that are compiled at the same time."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -27,4 +28,7 @@ def test_each_step_is_compiled_once_and_a_rare_one_only_when_needed(compilations
     with compilations() as seen:
         assert [float(steps(np.float32([1, 2]), 2)) for _ in range(2)] == [5, 5]
     assert sorted(seen) == ["jit(raised)", "jit(steps)", "jit(total)"]
+    with compilations() as seen, jax.enable_x64():
+        steps(np.float32([1, 2]), 2)
+    assert len(seen) == 3
     assert steps(np.float32([-1, 2]), 2) == -5

@@ -1,5 +1,7 @@
 """`interval` hands a statistic the user's own containers, and keeps the labels of its result."""
 
+import threading
+
 import astropy.units as u
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ from astropy.table import Table
 from scipy import stats
 
 import jdeconv as jd
+from jdeconv._workflow import stand_in
 from jdeconv._workflow.chance import below, seed_of
 
 RNG = np.random.default_rng(0)
@@ -166,7 +169,10 @@ def test_a_batch_is_used_only_where_it_means_the_same():
         same(interval(statistic, TABLE.w, batch_size=20), interval(statistic, TABLE.w))
 
 
-def test_a_plain_call_compiles_nothing_beyond_its_statistic(compilations):
+def test_a_plain_call_compiles_nothing_beyond_its_statistic(compilations, monkeypatch):
+    # As in a process that has not yet traced a classical estimator.
+    monkeypatch.setattr(stand_in, "_traced", threading.Event())
+
     def share(w):
         return jd.kde(w, jd.noise.Normal(0.3), bandwidth=0.5).sf(3.0)
 

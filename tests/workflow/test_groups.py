@@ -177,3 +177,11 @@ def test_coefficients_keep_their_names_and_make_one_table():
     assert list(frame.loc[0].index) == fits.naive.names == ["Intercept", "dose", "size"]
     np.testing.assert_array_equal(frame.loc[0].coef, fit.params)
     assert frame.loc[1].isna().all(axis=None) and not fits.naive.ok[1]
+
+
+def test_many_groups_keep_the_digits_of_a_large_offset():
+    w = np.random.default_rng(0).normal(size=260 * 20)
+    groups, noise = np.arange(len(w)) // 20, jd.noise.Normal(sd=0.3)
+    _, fits = jd.by_group(jd.kde, 5e4 + w, noise, groups=groups, bandwidth=0.3)
+    alone = jd.kde(w[-20:], noise, bandwidth=0.3)
+    assert fits[-1].cdf(5e4 + 0.1) == pytest.approx(float(alone.cdf(0.1)), abs=1e-4)

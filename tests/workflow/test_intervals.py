@@ -243,3 +243,23 @@ def test_under_jit_failures_stay_out_of_a_shared_gradient():
     slope, ends = jax.jit(jax.grad(total, has_aux=True))(1.0)
     assert ends[0] == pytest.approx(float(jd.interval(mean, W).high)) and np.isnan(ends[2])
     assert slope == pytest.approx(float(ends[0] + ends[1]), rel=1e-5)
+
+
+def test_a_domain_needs_a_statistic_that_uses_its_weights():
+    w, ones = np.random.default_rng(0).normal(size=200), np.ones(200)
+    with pytest.raises(ValueError, match="not with their weights"):
+        jd.interval(lambda w, weights: np.median(w), w, weights=ones, by=w > 0, refits=19)
+
+
+def test_rows_of_weight_0_add_no_degrees_of_freedom():
+    w, stratum = np.random.default_rng(0).normal(size=300), np.arange(300) // 10
+    design = {"strata": stratum, "clusters": np.arange(300) % 2, "weights": 1.0 * (stratum < 2)}
+    found = jd.interval(lambda w, weights: w @ weights, w, bias_rate=None, **design)
+    assert (found.high - found.estimate) / found.standard_error == pytest.approx(4.30, abs=0.01)
+
+
+def test_shares_with_a_rare_label_stop_at_0_and_1():
+    labels = pd.Series(["a"] * 298 + ["b"] * 2)
+    with pytest.warns(UserWarning, match="refits failed"):
+        low, high = jd.interval(lambda y: y.value_counts(normalize=True), labels, refits=40)
+    assert low.min() >= 0 and high.max() <= 1

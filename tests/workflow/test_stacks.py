@@ -119,3 +119,8 @@ def test_a_joint_posterior_makes_a_table_like_w():
     found = jd.load(FOLDER / "joint_density.npz").posterior(w, COV)
     expected = pd.DataFrame(np.asarray(found.std()), w.index, w.columns)
     pd.testing.assert_frame_equal(found.to_frame()["std"], expected)
+
+
+def test_bad_arguments_raise_as_for_one_fit(fits):
+    with pytest.raises(ValueError, match="1 missing"):
+        fits.log_likelihood([0, np.nan], NOISE)

@@ -54,7 +54,8 @@ def read(path: Path) -> Entries:
             raise damaged(path, "it is cut short, or holds something other than arrays") from error
     if str(entries.get("format")) != "jdeconv":
         raise ValueError(f"{path} is not a file from jd.save.")
-    version = entries.get("version", np.array(0)).tolist()
+    given = entries.get("version", np.array(0))
+    version = None if given.ndim else given.item()
     if type(version) is int and version > VERSION:
         raise newer(path, f"format version {version}")
     if str(entries.pop("sha256", None)) != digest(entries) or version != VERSION:
