@@ -144,7 +144,8 @@ def _residuals(start: Residuals, group: Group, columns: Array, share: Array) -> 
     shape, coefficients, frame, converged = fitted_trend(trend, groups)
     factors = _of_size(trend, start.following ** (1 + each_row))
     trend = trend.replace(coefficients=coefficients * factors[:, None])
-    frame *= jnp.repeat(factors, 3)[:, None]
+    # Without a point mass the null log odds are idle, and must stay 0.
+    frame *= (factors[:, None] * np.array([1, 1, mixture.point], frame.dtype)).reshape(-1, 1)
 
     moves = trend.at(columns)
     moves = moves._replace(log_odds=moves.log_odds + shape[2])
