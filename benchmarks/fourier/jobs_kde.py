@@ -48,7 +48,7 @@ JOBS = [
         250,
         lambda d: samples(d.w.reshape(-1, 250)),
         "decon_fft",
-        2,
+        4,
         fits=10_000,
     ),
     Job("kde, one sd a row", 10**4, per_row, "decon_het", 2000),
