@@ -104,7 +104,7 @@ def verdict(name: str, case: Problem) -> str:
     if not np.isfinite([*quantiles, *pdf, fit.mean(), fit.var()]).all():
         return "NOT FINITE"
     # A quantile is only as exact as its last few bits.
-    slack = 4 * np.abs(np.spacing(quantiles)).astype(float)
+    slack = 4 * np.abs(np.spacing(quantiles)).astype(float) + 1e-30
     below, above = (np.asarray(fit.cdf(quantiles + side * slack)) for side in (-1, 1))
     if pdf.min() < 0 or np.any(below > P + 1e-3) or np.any(above < P - 1e-3):
         return "IMPROPER"

@@ -1,6 +1,6 @@
 """The accuracy of `glm` and `cox`.
 
-    python -m benchmarks.likelihood.coefficients [panel] [shapes] [noise] [cox] [framingham]
+    python -m benchmarks.likelihood.coefficients [panel] [shapes] [noise] [counts] [cox] [framingham]
 
 `panel` and `framingham` read the folder in JDECONV_REFERENCE_DIR.
 """
@@ -32,6 +32,13 @@ NOISES = {
     "normal": lambda rng, x: rng.normal(size=len(x)),
     "skewed": lambda rng, x: rng.exponential(size=len(x)) - 1,
     "uneven": lambda rng, x: rng.normal(size=len(x)) * np.exp(np.clip(x, -3, 3) / 2 - 0.25),
+}
+#: Factors with mean 1, by which a count's mean varies beyond what the predictors say.
+EXCESSES = {
+    "none": lambda rng, n: 1.0,
+    "gamma": lambda rng, n: rng.gamma(2, 0.5, n),
+    "log-normal": lambda rng, n: rng.lognormal(-0.125, 0.5, n),
+    "30% zeros": lambda rng, n: (rng.random(n) < 0.7) / 0.7,
 }
 SLOPES = {"normal": 1.0, "binomial": 1.0, "poisson": 0.3}
 
@@ -102,6 +109,21 @@ def _simulate(options: argparse.Namespace, cells: Any) -> None:
     print(table.assign(rmse=table.pop("square") ** 0.5).round(3))
 
 
+def counts(options: argparse.Namespace) -> None:
+    """Overdispersed counts, with an exposure that goes with X."""
+    rows, law = [], jd.noise.Normal(sd=0.8)
+    cells = itertools.product(EXCESSES, [1, 30], ["normal", "gamma"], range(options.replicates))
+    for excess, mean, shape, r in cells:
+        rng = np.random.default_rng([options.seed, r])
+        x, w, z = sample(rng, shape, options.n, 0.8)
+        offset = np.log(mean) + 0.2 * x + rng.normal(0, 0.3, options.n)
+        y = rng.poisson(np.exp(0.3 * x + z @ [0.3, -0.3] + offset) * EXCESSES[excess](rng, len(x)))
+        fit = jd.glm(w, y, law, covariates=z, family="poisson", offset=offset)
+        rows.append({"excess": excess, "mean": mean} | scored(fit, 0.3))
+    table = pd.DataFrame(rows).groupby(["excess", "mean"], sort=False).mean()
+    print(table.assign(rmse=table.pop("square") ** 0.5).round(3))
+
+
 def cox(options: argparse.Namespace) -> None:
     """A hazard ratio of 2 for each sd, errors as large as X, and about half the rows censored."""
     rows = []
@@ -124,7 +146,7 @@ def framingham(_: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (panel, shapes, noise, cox, framingham)}
+    parts = {part.__name__: part for part in (panel, shapes, noise, counts, cox, framingham)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--replicates", type=int, default=100)

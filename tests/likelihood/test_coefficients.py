@@ -16,6 +16,8 @@ from scipy import optimize, special, stats
 
 import jdeconv as jd
 from jdeconv._likelihood.coefficients import estimate, families
+from jdeconv._likelihood.coefficients.dispersion import NegativeBinomial
+from jdeconv._likelihood.coefficients.table import Table
 from jdeconv._rows.rows import observed_rows
 from jdeconv.noise import Censored, Normal, Poisson, Truncated
 from tests.formulas import assert_derivatives, gap
@@ -196,6 +198,13 @@ def test_counts_with_an_offset_weights_clusters_and_one_sd_a_row():
     y, sd = rng.poisson(np.exp(0.4 * X + offset)), np.where(E > 1, 0, rng.uniform(0.2, 1, N))
     options = {"family": "poisson", "offset": offset, "weights": weights, "clusters": clusters}
     assert_near(glm(X + sd * U, y, sd, **options), [0, 0.4, 0, 0])
+    # Neither overdispersion nor an exposure that goes with X is an effect of X.
+    for excess in (1, rng.gamma(2, 0.5, N), 2 * (rng.random(N) < 0.5)):
+        for exposure in (4 + X + 0.2 * E, np.full(N, 12.0), Z):
+            more = rng.poisson(np.exp(0.4 * X + exposure) * excess)
+            fit = glm(W, more, np.full(N, 0.7), **options | {"offset": exposure})
+            assert_near(fit, [0, 0.4, 0, 0])
+            assert fit.bse[1] < 0.08
 
     beta, _, influence = plain_fit(y, "poisson", weights, offset + 3)
     sums = pd.DataFrame(influence).groupby(clusters).sum().to_numpy()
@@ -206,6 +215,22 @@ def test_counts_with_an_offset_weights_clusters_and_one_sd_a_row():
     exact = glm(np.r_[W, np.nan], np.r_[y, -1], np.zeros(N + 1), table, **options)
     np.testing.assert_allclose(exact.params, beta + np.array([3, 0, 0, 0]), rtol=1e-3, atol=1e-5)
     np.testing.assert_allclose(exact.bse, bse, rtol=1e-3)
+
+
+@pytest.mark.parametrize("a", [1e-9, 1e-3, 0.5, 20])
+def test_the_counts_likelihood_is_negative_binomial_at_the_mean(a):
+    y, x = np.array([0, 1, 7, 300, 10**6], "f"), np.array([[-1], [2]], "f")
+    rows = Table(np.ones(5, "f"), np.ones((5, 1), "f"), {"y": y, "offset": np.log(y + 1)})
+    family, shares = NegativeBinomial(np.log(a), 0.0), np.array([[0.7], [0.3]], "f")
+
+    def both(level, change):
+        theta, r = jnp.array([0.5, level, change]), np.exp(-change) / a
+        indices = family.indices(theta, rows)
+        mean = np.exp(level) * (y + 1) * np.sum(shares * np.exp(0.5 * x), dtype=float)
+        found = family.averaged(rows.outcome, x, np.log(shares), *indices)
+        return found + family.outside(theta, rows), stats.nbinom.logpmf(y, r, r / (r + mean))
+
+    np.testing.assert_allclose(*np.subtract(both(0.2, 1.0), both(-0.5, 0.0)), 1e-4, 3e-4)
 
 
 def efron(beta, time, event):

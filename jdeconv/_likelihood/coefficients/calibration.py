@@ -1,9 +1,10 @@
-"""The normal family, from the mean of y alone.
+"""The normal and Poisson families, from the mean of y alone.
 
-    E(y | w, z) = α + β E(X | w, z) + δ'z
+    E(y | w, z) = α + β E(X | w, z) + δ'z,    or    exp(α + δ'z) E(exp(βX) | w, z)
 
-E(X | w, z) comes from the flexible model of X, fitted to w. The joint likelihood would be a little
-more precise, but it reads skewed or uneven noise in y as the shape of X, which biases the slope.
+The expectations come from the flexible model of X, fitted to w. The joint likelihood would be a
+little more precise, but it reads skewed, uneven or overdispersed noise in y as the shape of X,
+which biases the slope: for large counts, several times over.
 """
 
 from typing import Any, NamedTuple, Self
@@ -14,10 +15,13 @@ from jax import Array
 
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import is_double, matmul
+from jdeconv._likelihood.coefficients.beliefs import Beliefs
+from jdeconv._likelihood.coefficients.families import Poisson
+from jdeconv._likelihood.coefficients.given import Given
 from jdeconv._likelihood.coefficients.joint import Joint
 from jdeconv._likelihood.coefficients.search import Solution
 from jdeconv._likelihood.coefficients.table import Table
-from jdeconv._likelihood.coefficients.uncertainty import Estimate, covariance_of, penalty_rows
+from jdeconv._likelihood.coefficients.uncertainty import Estimate, Fit, covariance_of, penalty_rows
 
 
 class LeastSquares(NamedTuple):
@@ -69,31 +73,36 @@ class LeastSquares(NamedTuple):
         return Estimate(self.coefficients, covariance, influence, self.pulls[:0])
 
 
-def calibrated(joint: Joint, found: Solution) -> tuple[Estimate, Array]:
-    """The estimate and the scatter of y, given the fit to w."""
+def calibrated(joint: Joint, found: Solution, start: Array | None) -> Fit:
+    """The fit of y, given that of w. Counts need a `start`."""
     table, theta = joint.table, found.theta
 
-    def visit(rows: Table) -> tuple[Array, ...]:
+    def visit(rows: Table) -> tuple[Any, ...]:
         integral = (parts := joint.integrals(theta, rows))[0][1]
         mean = jnp.sum(integral.shares * integral.x, 0)
-        tilted = integral.shares * (integral.x - mean)
-        variance = jnp.sum(tilted * (integral.x - mean), 0)
+        tilted = integral.shares * (apart := integral.x - mean)
         slopes = integral.scores(joint.slopes(theta, rows), tilted)
-        return mean, variance, slopes, joint.scores(theta, rows, parts)
+        beliefs = None if start is None else Beliefs(integral.shares.T, apart.T[..., None], None)
+        return mean, jnp.sum(tilted * apart, 0), beliefs, slopes, joint.scores(theta, rows, parts)
 
-    mean, variance, slopes, scores = table.map(visit)
+    mean, variance, beliefs, slopes, scores = table.map(visit)
     design = jnp.column_stack([mean, table.z])
-    fit = LeastSquares.of(table, design, variance)
+    if start is None:
+        line = LeastSquares.of(table, design, variance)
+        fit, sways = Fit(line.estimate, line.scatter), -line.coefficients[0] * line.pulls
+    else:
+        first = jnp.eye(1, len(start), dtype=start.dtype)
+        fit, sways = Given(table.replace(places=(mean, beliefs)), Poisson(), first).maximum(start)
 
     # The coefficients move with the model of X, and it moves with each row's score.
-    moves = -fit.coefficients[0] * matmul(slopes.T, fit.pulls)
+    moves = matmul(slopes.T, sways)
     sensitivity = matmul(covariance_of(found), moves)
     covariance = fit.estimate.covariance + matmul(moves.T, sensitivity)
     influence = fit.estimate.influence + table.weights[:, None] * matmul(scores, sensitivity)
     penalised = penalty_rows(joint, theta, sensitivity)
-    estimate = Estimate(fit.coefficients, covariance, influence, penalised)
+    estimate = Estimate(fit.estimate.coefficients, covariance, influence, penalised)
     # The sandwich allows for uneven noise too. Few rows, or exact ones, keep the usual formula.
     blur = table.mean(variance)
     share = blur / (blur + 0.01) * table.size / (table.size + 50 * design.shape[1])
     covariance += share * (estimate.squares(table) - covariance)
-    return estimate._replace(covariance=covariance), fit.scatter
+    return fit._replace(estimate=estimate._replace(covariance=covariance))

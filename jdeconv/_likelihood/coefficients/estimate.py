@@ -1,7 +1,7 @@
 """From rows to a table of coefficients: the naive fit, the corrected one, and their errors."""
 
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,15 +21,8 @@ from jdeconv._likelihood.coefficients.predictor import Predictor
 from jdeconv._likelihood.coefficients.result import Coefficients
 from jdeconv._likelihood.coefficients.search import Solution, solved
 from jdeconv._likelihood.coefficients.table import Table
-from jdeconv._likelihood.coefficients.uncertainty import Estimate, covariance_of, widened
+from jdeconv._likelihood.coefficients.uncertainty import Estimate, Fit, covariance_of, widened
 from jdeconv._rows.rows import Rows
-
-
-class Fit(NamedTuple):
-    """An estimate, and the variance of a normal y about its mean."""
-
-    estimate: Estimate
-    scatter: Array
 
 
 class Prepared(Result):
@@ -66,7 +59,7 @@ def _naive(predictor: Predictor, family: Family, y_offset: Array) -> Prepared:
     table = predictor.joint.table.replace(places=predictor.measured)
     family, table, check = family.prepared(table, y_offset, predictor.check)
     design = jnp.column_stack([predictor.measured, table.z])
-    if family.by_means:
+    if family.by_means and isinstance(family, Normal):
         line = LeastSquares.of(table, design)
         return Prepared(check, predictor, family, table, Fit(line.estimate, line.scatter), None)
 
@@ -99,17 +92,17 @@ def _likelihood(ready: Prepared, stretch: Any = 0.0) -> Joint:
     joint = ready.predictor.joint
     return joint.replace(
         table=joint.table.replace(outcome=ready.table.outcome),
-        family=None if ready.start is None else ready.family,
+        family=None if ready.family.by_means else ready.family,
         source=joint.source.replace(stretch=joint.source.stretch + stretch),
     )
 
 
 def _maximised(ready: Prepared, stretch: Any = 0.0) -> tuple[Fit, Solution]:
     joint, start = _likelihood(ready, stretch), ready.predictor.start
-    if ready.start is None:
+    if joint.family is None:
         found = joint.maximum(start)
-        return Fit(*calibrated(joint, found)), found
-    found = joint.maximum(jnp.append(ready.start, start))
+        return calibrated(joint, found, ready.start), found
+    found = joint.maximum(jnp.append(jnp.asarray(ready.start), start))
     return _by_likelihood(joint, found), found
 
 

@@ -59,6 +59,10 @@ class Family(Pytree):
         """log p(y | x, z), with points along the first axis."""
         raise NotImplementedError
 
+    def averaged(self, outcome: Any, x: Array, log: Array, *indices: Array) -> Array:
+        """A row's term, where X is at the points x with these `log` probabilities."""
+        return jax.nn.logsumexp(log + self.log_prob(outcome, x, *indices), 0)
+
     def outside(self, theta: Array, rows: Table) -> Array:
         """Any term of a row's log-likelihood that does not depend on x."""
         return jnp.zeros_like(rows.weights)
@@ -73,7 +77,7 @@ class Family(Pytree):
 
     @property
     def by_means(self) -> bool:
-        """Whether it is fitted by least squares, and not by its likelihood."""
+        """Whether only the mean of y is modelled, so that y says nothing about the law of X."""
         return False
 
     @property
@@ -138,11 +142,9 @@ class Poisson(Family):
         excess = level - jnp.log(count) + slope * x
         return y * excess - count * jnp.expm1(jnp.minimum(excess, 25))
 
-    def hint(self, outcome: Any, *indices: Array) -> Hint:
-        (slope, level), y = indices, outcome["y"]
-        # The factor of a small count is lopsided, and hardly narrower than the window.
-        precision = y**2 / (y + 3)
-        return Hint(precision * slope * (jnp.log(jnp.maximum(y, 1)) - level), precision * slope**2)
+    @property
+    def by_means(self) -> bool:
+        return True
 
 
 class Normal(Family):

@@ -46,7 +46,7 @@ class Joint(Pytree):
 
     def split(self, theta: Array) -> list[Array]:
         """The family's parameters, γ, κ and φ."""
-        sizes = [self.terms, *[self.table.z.shape[1]] * 2] if self.modelled else [0, 0, 0]
+        sizes = [self.terms, *[self.table.given.shape[1]] * 2] if self.modelled else [0, 0, 0]
         return jnp.split(theta, len(theta) - np.cumsum(sizes)[::-1])
 
     @property
@@ -85,9 +85,10 @@ class Joint(Pytree):
         # Left free beside φ, these two would lie along a curved valley, in which Newton crawls.
         hold = 10 * jnp.sqrt(self.size) if self.terms else 1e-3
         first = np.arange(len(kappa)) == 0
-        roots = jnp.append(first * hold, jnp.where(first, hold, 1 / _UNEVENNESS)).astype(
-            theta.dtype
-        )
+        # A column set aside may be all 0, so its coefficient needs a prior.
+        aside = np.arange(len(kappa)) >= self.table.z.shape[1]
+        roots = jnp.append(first * hold + aside, jnp.where(first, hold, 1 / _UNEVENNESS))
+        roots = roots.astype(theta.dtype)
         moves = jnp.append(gamma - first * self.anchor[0], kappa - first * self.anchor[1])
         value, root = value + jnp.sum((roots * moves) ** 2) / 2, jnp.diag(roots)
         blur = self.blur * jnp.exp(-2 * self.anchor[1])
@@ -132,7 +133,7 @@ class Joint(Pytree):
     def _indices(self, theta: Array, rows: Table) -> list[Array]:
         own, gamma, kappa, _ = self.split(theta)
         indices = [] if self.family is None else self.family.indices(own, rows)
-        return indices + ([matmul(rows.z, gamma), matmul(rows.z, kappa)] if self.modelled else [])
+        return indices + [matmul(rows.given, part) for part in (gamma, kappa) if self.modelled]
 
     def _constant(self, theta: Array) -> Array:
         """That of log f, which cancels under selection."""

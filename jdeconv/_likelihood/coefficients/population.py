@@ -27,7 +27,7 @@ def population(joint: Joint, theta: Array, covariance: Array, check: Check) -> L
     spread = jnp.sqrt(jnp.sum(gamma[1:] ** 2) + jnp.exp(2 * kappa[0]))
 
     def pooled(rows: Table) -> Array:
-        mean, sd = matmul(rows.z, gamma) - gamma[0], jnp.exp(matmul(rows.z, kappa))
+        mean, sd = matmul(rows.given, gamma) - gamma[0], jnp.exp(matmul(rows.given, kappa))
         position = (_GROUPS - 1) / 2 * (1 + jnp.tanh(mean / (3 * spread)))
         shares = jax.nn.relu(1 - jnp.abs(position[:, None] - np.arange(_GROUPS, dtype=dtype)))
         return matmul(jnp.stack([mean**0, mean, mean**2, sd**2]) * rows.weights, shares)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jdeconv._base.linalg import newton_step
@@ -56,6 +57,8 @@ class Predictor(Result):
         outcome = dict.fromkeys(("offset", "sd", "side"), jnp.zeros_like(x)) | (whole.others or {})
         table = table.replace(outcome=outcome | {"y": whole.y})
         check = _valid(table, check)
+        if "offset" in (whole.others or {}):
+            table = table.beside(outcome["offset"])
 
         zero, (low, high) = jnp.zeros_like(x[0]), law.support
         link = Link(Units(zero, zero, zero + 1), (float(low), float(high)))
@@ -107,26 +110,26 @@ def _valid(table: Table, check: Check) -> Check:
 
 def _pilot(table: Table, t: Array, width: Array) -> tuple[Array, Array, Array]:
     """A robust regression of t on z, the sd about it less the errors, and a scale for t."""
-    home = table.mean(t)
+    home, z = table.mean(t), table.given
     size = jnp.abs(t - home).max()
     t, noise = (t - home) / size, jnp.minimum(width / size, 1e6) ** 2
 
     def revise(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         gamma, variance = state
         trust = variance / (variance + noise)
-        residuals = t - matmul(table.z, gamma)
+        residuals = t - matmul(z, gamma)
         # The weights of a t law with 8 degrees of freedom, scaled to suit a normal one.
         kept = 10.4 / (8 + trust * residuals**2 / variance)
-        pull = table.mean(table.z * (kept * trust * residuals)[:, None])
-        gram = table.gram(table.z, kept * trust)
-        gamma -= newton_step(gram + 1e-6 * jnp.diag(jnp.diag(gram)), pull)
+        pull = table.mean(z * (kept * trust * residuals)[:, None])
+        gram = table.gram(z, kept * trust)
+        gamma -= newton_step(gram + 1e-6 * gram[0, 0] * np.eye(len(gram), dtype=t.dtype), pull)
         squares = table.mean(trust**2)
-        found = table.mean(trust**2 * (kept * (t - matmul(table.z, gamma)) ** 2 - noise)) / squares
+        found = table.mean(trust**2 * (kept * (t - matmul(z, gamma)) ** 2 - noise)) / squares
         # A variance that the errors hide is taken to be its own standard error.
         error = variance * jnp.sqrt(2 / ((table.size + 2) * squares))
         return gamma, jnp.maximum(found, error)
 
-    start = jnp.zeros_like(table.z[0]), table.mean(t**2)
+    start = jnp.zeros_like(z[0]), table.mean(t**2)
     gamma, variance = jax.lax.fori_loop(0, _ROUNDS, revise, start)
     unit = jnp.sqrt(variance + jnp.sum(gamma[1:] ** 2))
     return (size * gamma).at[0].add(home), size * jnp.sqrt(variance), size * unit
@@ -148,7 +151,7 @@ def _windowed(joint: Joint, theta: Array) -> Joint:
     table, (_, gamma, kappa, _) = joint.table, joint.split(theta)
 
     def visit(rows: Table) -> Any:
-        mean, sd = matmul(rows.z, gamma), jnp.exp(matmul(rows.z, kappa))
+        mean, sd = matmul(rows.given, gamma), jnp.exp(matmul(rows.given, kappa))
         return joint.source.window(rows.places, mean, sd)
 
     origin, shift, sd, phase = jax.lax.stop_gradient(table).map(visit)
@@ -168,6 +171,8 @@ def _anchored(joint: Joint, start: Array, check: Check) -> tuple[Joint, Array, A
     share, unsure = table.mean(shares), covariance_of(rough)[len(gamma), len(gamma)]
     # The Hessian's error in the log sd is too small if the fit has stopped at its floor.
     unsure = jnp.maximum(4 * unsure, 2 / (table.size * table.mean(shares**2)))
+    # What a column set aside explains of X also serves to find the slope.
+    unsure /= (1 + jnp.sum(gamma[table.z.shape[1] :] ** 2) * jnp.exp(-2 * kappa[0])) ** 2
     clear = (unsure < _CLEAR**-2) & (rough.converged > 0)
     check = check.require(clear | (share > 0.4), Status.NOT_IDENTIFIED, share)
     anchor, blur = jnp.stack([gamma[0], kappa[0]]), _blur(table, kappa[0])

@@ -30,6 +30,21 @@ class Table(Pytree):
     #: The response's columns, and those that say where X is.
     outcome: Any = None
     places: Any = None
+    #: One more column like those of z, which may predict X but has no coefficient for y.
+    aside: Any = None
+
+    @property
+    def given(self) -> Array:
+        """The columns on which X depends."""
+        return self.z if self.aside is None else jnp.column_stack([self.z, self.aside])
+
+    def beside(self, column: Array) -> Self:
+        """With what z leaves of this column set `aside`, or zeros if that is only rounding."""
+        column -= column[0]
+        rest = column - matmul(self.z, self.mean(self.z * column[:, None]))
+        variance = self.mean(rest**2)
+        own = variance > 1e-6 * self.mean(column**2)
+        return self.replace(aside=own * rest * jax.lax.rsqrt(jnp.where(own, variance, 1)))
 
     @property
     def size(self) -> Array:

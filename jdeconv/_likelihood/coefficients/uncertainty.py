@@ -57,6 +57,13 @@ class Estimate(NamedTuple):
         return jnp.where(equal, self.covariance, self.squares(table))
 
 
+class Fit(NamedTuple):
+    """An estimate, and the variance of a normal y about its mean."""
+
+    estimate: Estimate
+    scatter: Array
+
+
 def widened(covariance: Array, weakness: Array) -> Array:
     """The slope is a ratio, whose denominator is unsure. This gives it Fieller's width at 95%."""
     along = covariance[0] * jax.lax.rsqrt(covariance[0, 0] + 1e-30)
