@@ -1,6 +1,6 @@
 """The accuracy of `glm` and `cox`.
 
-    python -m benchmarks.likelihood.coefficients [panel] [shapes] [noise] [counts] [cox] [framingham]
+    python -m benchmarks.likelihood.coefficients {panel,shapes,noise,counts,cox,framingham} ...
 
 `panel` and `framingham` read the folder in JDECONV_REFERENCE_DIR.
 """

@@ -18,7 +18,7 @@ from jdeconv._base.pytree import Pytree
 from jdeconv._base.roots import with_slope
 from jdeconv._likelihood.coefficients.beliefs import Beliefs
 from jdeconv._likelihood.coefficients.dispersion import NegativeBinomial
-from jdeconv._likelihood.coefficients.families import Family, Normal, Poisson
+from jdeconv._likelihood.coefficients.families import Family, Normal
 from jdeconv._likelihood.coefficients.search import Quadratic, solved
 from jdeconv._likelihood.coefficients.table import Table
 from jdeconv._likelihood.coefficients.uncertainty import Estimate, Fit, covariance_of
@@ -73,7 +73,7 @@ class Given(Pytree):
     def maximum(self, start: Array) -> tuple[Fit, Array]:
         """The fit, with NaN errors if it failed, and its coefficients' derivatives in each w."""
         (w, beliefs), count, given = self.table.places, self.to_slopes.shape[1], self
-        if isinstance(self.family, Poisson):
+        if self.family.by_means:
             blur = self.table.mean(along(beliefs.moments()[1][:, None], self.to_slopes.T).sum(1))
             family, start = NegativeBinomial.after(self.table, start, w, blur)
             given = self.replace(family=family)

@@ -18,6 +18,7 @@ from jdeconv._base.numerics import matmul
 from jdeconv._base.pytree import Pytree
 from jdeconv._base.status import Check, Status
 from jdeconv._likelihood.coefficients.families import Poisson
+from jdeconv._likelihood.coefficients.points import Hint
 from jdeconv._likelihood.coefficients.search import Quadratic, Solution, solved
 from jdeconv._likelihood.coefficients.table import Table
 
@@ -148,6 +149,15 @@ class Hazards(Poisson):
     def outside(self, theta: Array, rows: Table) -> Array:
         hats, exposures = (_log_sum(theta, rows.outcome[name]) for name in ("hats", "exposures"))
         return rows.outcome["y"] * (hats - exposures)
+
+    def hint(self, outcome: Any, *indices: Array) -> Hint:
+        # The factor of an event is lopsided, and hardly narrower than the window.
+        (slope, level), precision = indices, outcome["y"] / 4
+        return Hint(-precision * slope * level, precision * slope**2)
+
+    @property
+    def by_means(self) -> bool:
+        return False
 
     def penalty(self, theta: Array, blur: Array) -> Array:
         return jnp.sum(jnp.diff(_log_multipliers(theta)) ** 2) / (2 * _STEP**2)
