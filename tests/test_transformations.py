@@ -30,6 +30,16 @@ def test_it_matches_a_plain_call_and_has_the_right_gradient(name, optimise, stri
     assert by_sd == pytest.approx((high - low) / 0.01, rel=0.03, abs=2e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["kde", "weighted_kde"])
+def test_a_gradient_has_a_gradient_inside_a_loop(name):
+    def median(sd):
+        return fitted(name, W, Y, jd.noise.Normal(sd=sd)).quantile(0.5)
+
+    curvature = jax.grad(jax.grad(lambda sd: jax.lax.map(median, sd * np.ones(2)).sum()))
+    assert jax.eval_shape(curvature, SD).shape == ()
+
+
 def test_a_jitted_batch_has_a_gradient_in_what_its_fits_share(strict):
     def total(sd):
         return jax.vmap(lambda w: jd.kde(w, jd.noise.Normal(sd=sd), bandwidth=0.3).pdf(X))(Z).sum()

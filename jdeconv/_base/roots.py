@@ -1,34 +1,16 @@
-"""Scalar equations, differentiated implicitly."""
+"""Searches for the roots of scalar equations."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jdeconv._base.implicit import implicit_root
 from jdeconv._base.numerics import is_double
 
 Scalar = Callable[[Array], Array]
-T = TypeVar("T")
-
-
-def implicit_root(
-    residual: Scalar, search: Callable[[], tuple[Array, T]], like: Array
-) -> tuple[Array, T]:
-    """The root that `search` finds, with derivatives of every order taken from `residual`.
-
-    `search` is never differentiated. Its second result, which must hold only floats, comes back
-    as it is. `like` gives the root's type.
-    """
-
-    def divide(linear: Scalar, value: Array) -> Array:
-        slope = linear(jnp.ones_like(value))
-        # Where a search fails, the slope can be anything, and callers discard the root.
-        return value / jnp.where(jnp.isfinite(slope) & (slope != 0), slope, 1)
-
-    start = jax.lax.stop_gradient(like)
-    return jax.lax.custom_root(residual, start, lambda *_: search(), divide, has_aux=True)
 
 
 def with_slope(function: Scalar, x: Array) -> tuple[Array, Array]:
@@ -75,7 +57,7 @@ def falling_root(residual: Scalar, start: Array, floor: Array) -> tuple[Array, A
         root = -_newton(lambda x: residual(-x), -jnp.maximum(start, floor), -far, far, small, held)
         return root, root
 
-    root, found = implicit_root(residual, search, start)
+    root, found = implicit_root(residual, search)
     return jnp.where(found > floor, root, floor), found > floor
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.containers import numbers, points
+from jdeconv._base.implicit import implicit_root
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import is_double, lookup, without_rounding
-from jdeconv._base.roots import bisect, implicit_root
+from jdeconv._base.roots import bisect
 from jdeconv._base.stacks import is_plain
 from jdeconv._base.status import Result
 from jdeconv._base.tracing import is_traced
@@ -186,4 +187,4 @@ def _offset_with_mass(cell: Cells, wanted: Array, mass: Array) -> Array:
     def search() -> tuple[Array, None]:
         return bisect(below, 0, jnp.ones_like(mass), 44 if is_double(mass.dtype) else 20), None
 
-    return implicit_root(residual, search, wanted)[0]
+    return implicit_root(residual, search)[0]

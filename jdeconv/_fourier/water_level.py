@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.implicit import implicit_root
 from jdeconv._base.numerics import is_double, matmul
-from jdeconv._base.roots import implicit_root
 from jdeconv._fits.positive_part import above
 from jdeconv._fits.spline import Spline
 
@@ -41,7 +41,7 @@ def water_level(spline: Spline) -> tuple[Array, Array]:
         rough, _ = _newton(at_knots, jnp.zeros((), dtype), 1e-3)
         return _newton(exactly, rough, 1e-10 if is_double(dtype) else 5e-4)
 
-    level, error = implicit_root(lambda level: exactly(level)[0], search, spline.width)
+    level, error = implicit_root(lambda level: exactly(level)[0], search)
     return jax.nn.relu(level), error
 
 

@@ -1,6 +1,6 @@
 """A first pass over the rows, which finds where they lie.
 
-The cells follow a subsample, and are so fine that nothing later depends on where they stand.
+The cells follow a subsample, and are so fine that little depends on where they stand.
 """
 
 from typing import Any, Self
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jdeconv._base.containers import CHUNK, less
-from jdeconv._base.numerics import cell_of, computed_once, sort_key
+from jdeconv._base.numerics import cell_of, computed_once, sort_key, without_rounding
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.splines import add_stencils, bspline_pieces, stencil
 from jdeconv._laws.observation import Location
@@ -62,8 +62,9 @@ class Histogram(Pytree):
 
     @classmethod
     def of(cls, rows: Rows, layout: Layout, cells: int) -> Self:
-        units, warp, tied = _pilot(jax.lax.stop_gradient(rows), layout, cells // _CELLS_AN_ANCHOR)
-        low, high = warp(units.place(jnp.concatenate([layout.lows, layout.highs])))
+        ends = _moving(jnp.concatenate([layout.lows, layout.highs]), _centres(rows.rows()))
+        units, warp, tied = _pilot(rows, ends, cells // _CELLS_AN_ANCHOR)
+        low, high = warp(units.place(ends))
         # A short stencil is faster, and among many rows its ripples cancel.
         pitch, order = (high - low) / (cells - 16), 4 if len(rows.w) > 2 * CHUNK else 8
         x = warp.inverse(low + pitch * (np.arange(cells, dtype=rows.dtype) - 7.5))
@@ -146,23 +147,37 @@ def _spread(rows: Rows, layout: Layout, units: Units) -> Array:
     return jax.lax.fori_loop(0, 10, revise, start)[1]
 
 
-def _pilot(rows: Rows, layout: Layout, anchors: int) -> tuple[Units, Warp, Array]:
+def _centres(chunk: Chunk) -> Array:
+    return jnp.where(chunk.present, chunk.noise.locate(chunk.w).centre, jnp.inf)
+
+
+def _moving(values: Array, centres: Array) -> Array:
+    """Values that were picked from these centres, with their derivatives. They cost nothing else.
+
+    The cells leave faint ripples in a fit. If they stood still, its second derivatives would be off
+    by a few per cent.
+    """
+    picked = values[..., None] == centres
+    means = jnp.where(picked, centres, 0).sum(-1) / jnp.maximum(picked.sum(-1), 1)
+    return without_rounding(means.astype(values.dtype), values)
+
+
+def _pilot(rows: Rows, ends: Array, anchors: int) -> tuple[Units, Warp, Array]:
     """Units and a warp that suit evenly spaced rows, and whether those have ties."""
     index = (np.arange(_PICKS, dtype=np.float32) * jnp.maximum(rows.count / _PICKS, 1)).astype(int)
     picks = rows.rows().map_columns(lambda column: column.at[index].get(mode="fill", fill_value=0))
-    w = jnp.where(picks.present, picks.noise.locate(picks.w).centre, jnp.inf)
-    w = jnp.concatenate([w, layout.lows, layout.highs])
-    w = sort_key(jax.lax.sort(sort_key(w), is_stable=False)).view(w.dtype)
+    centres = jnp.concatenate([_centres(picks), ends])
+    w = sort_key(jax.lax.sort(sort_key(centres), is_stable=False)).view(centres.dtype)
     last = jnp.sum(w < jnp.inf) - 1
 
     levels = (np.arange(anchors, dtype=np.float32) + 0.5 + np.array([[-1], [0], [1]]) / 4) / anchors
-    below, middle, above = w[jnp.round(levels * last).astype(int)]
+    below, middle, above = _moving(w[jnp.round(levels * last).astype(int)], centres)
     # Among ties, the gaps between distinct values give the scale.
     gaps = jnp.diff(w)
     apart = (gaps > 0) & (gaps < jnp.inf)
     gap = jnp.exp(jnp.mean(jnp.log(jnp.where(apart, gaps, 1)), where=apart))
     reaches = 6 * jnp.maximum(above - below, gap)
-    units = Units(jnp.asarray(rows.offset), w[last // 2], reaches.min())
+    units = Units(jnp.asarray(rows.offset), w[last // 2], jax.lax.stop_gradient(reaches.min()))
     tied = jnp.sum((w[4:] == w[:-4]) & (w[4:] < jnp.inf)) > last / 50
     if picks.counts is not None:
         tied |= jnp.any(picks.counts > 4)

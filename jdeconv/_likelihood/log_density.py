@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.implicit import implicit_root
 from jdeconv._base.numerics import gauss_legendre, horner, is_double, lookup, matmul, smoothstep
 from jdeconv._base.pytree import Pytree
-from jdeconv._base.roots import bisect, implicit_root
+from jdeconv._base.roots import bisect
 from jdeconv._fits.density import running_total, share_below
 from jdeconv._likelihood.cubics import Cubics, between
 
@@ -136,4 +137,4 @@ def invert_pieces(edges: Array, masses: Array, part: Any, p: Array) -> Array:
         bits = 44 if is_double(p.dtype) else 20
         return bisect(lambda u: residual(u) < 0, 0, jnp.ones_like(start), bits), None
 
-    return start + implicit_root(residual, search, start)[0] * width
+    return start + implicit_root(residual, search)[0] * width

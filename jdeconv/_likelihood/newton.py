@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.ambient import shielded
+from jdeconv._base.implicit import intact
 from jdeconv._base.linalg import inverse, whitening
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import Pytree
@@ -127,7 +128,7 @@ def minimum(objective: Objective, information: Array) -> tuple[Array, ...]:
 @minimum.defjvp
 @shielded
 def _minimum_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-    objective, (a, _, _, converged) = primals[0], minimum(*primals)
+    objective, (a, _, _, converged) = primals[0], intact(minimum, *primals)
     _, change = jax.jvp(lambda moved: jax.grad(moved)(a), primals[:1], tangents[:1])
     # A search that failed is discarded, and must not bring NaN into its neighbours' derivatives.
     hessian = jnp.where(converged > 0, jax.hessian(objective)(a), jnp.eye(len(a), dtype=a.dtype))

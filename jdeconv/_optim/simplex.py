@@ -17,6 +17,7 @@ import optax
 from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 
+from jdeconv._base.implicit import intact
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import Pytree
@@ -201,5 +202,5 @@ def _with_derivatives(program: Program, penalty: Array, metric: Metric, ratio: A
         return lax.custom_linear_solve(hessian, b, iterate, symmetric=True)
 
     # Under vmap, JAX needs this 0 to be batched wherever its derivative is.
-    x = lax.custom_root(stationarity, 0 * ratio, lambda _, x: x, invert)
+    x = intact(lambda zero: lax.custom_root(stationarity, zero, lambda _, x: x, invert), 0 * ratio)
     return optimum + root * along_face(x)

@@ -12,8 +12,9 @@ from jax import Array
 
 from jdeconv._base.compilation import compiled
 from jdeconv._base.containers import scalar, whole
+from jdeconv._base.implicit import implicit_root
 from jdeconv._base.isolation import isolated
-from jdeconv._base.roots import Scalar, implicit_root, with_slope
+from jdeconv._base.roots import Scalar, with_slope
 from jdeconv._base.status import Check, Result, Status
 from jdeconv._base.tracing import is_traced
 from jdeconv._optim.criterion import Criterion
@@ -124,7 +125,7 @@ def minimise(
         flags = jnp.stack([found, at_floor, descent.converged, descent.steps]).astype(grid.dtype)
         return jnp.where(found, descent.u, ends[1]), (flags, scan[0], descent.visited)
 
-    u, (flags, values, path) = implicit_root(lambda u: at(u)[1], search, low)
+    u, (flags, values, path) = implicit_root(lambda u: at(u)[1], search)
     found, at_floor, converged = flags[:3] > 0
     at_floor &= criterion.constrained and own_bounds
 

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jdeconv._base.implicit import implicit_root
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._base.pytree import Pytree, static
-from jdeconv._base.roots import bisect, implicit_root, with_slope
+from jdeconv._base.roots import bisect, with_slope
 from jdeconv._base.status import Check, Status
 from jdeconv._laws.families import Regular
 from jdeconv._laws.noise import Noise
@@ -74,4 +75,4 @@ class Inverse(Pytree):
             low, high = start - self.errors[-1], start - self.errors[0]
             return bisect(lambda x: self(x) < y, low, high, 56 if is_double(y.dtype) else 28), None
 
-        return implicit_root(lambda x: self(x) - y, search, y)[0]
+        return implicit_root(lambda x: self(x) - y, search)[0]

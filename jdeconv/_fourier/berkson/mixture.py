@@ -11,9 +11,10 @@ from jax.scipy.special import logit
 
 from jdeconv._base.chunks import map_points
 from jdeconv._base.containers import less
+from jdeconv._base.implicit import implicit_root
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import matmul
-from jdeconv._base.roots import implicit_root, rising_root
+from jdeconv._base.roots import rising_root
 from jdeconv._fits.density import Density, Points
 from jdeconv._laws.noise import Noise
 from jdeconv._rows.rows import Chunk, Rows
@@ -66,7 +67,7 @@ class BerksonDensity(Density):
                 start = mean - self.components.offset + jnp.sqrt(variance) * 0.55 * logit(p)
                 return rising_root(residual, start, *ends, reach.min()), None
 
-            return implicit_root(residual, search, p)[0]
+            return implicit_root(residual, search)[0]
 
         x = _blockwise(one, p) + self.components.offset
         return jnp.where((p >= 0) & (p <= 1), x, jnp.nan)
@@ -83,7 +84,7 @@ class BerksonDensity(Density):
 
         def one(x: Array) -> Array:
             p = jax.lax.stop_gradient(self._mixed(Noise.cdf, x))
-            return implicit_root(lambda x: self._mixed(Noise.cdf, x) - p, lambda: (x, None), x)[0]
+            return implicit_root(lambda x: self._mixed(Noise.cdf, x) - p, lambda: (x, None))[0]
 
         return _blockwise(one, draws.reshape(like.shape)) + self.components.offset
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jdeconv._base.ambient import shielded
+from jdeconv._base.implicit import intact
 from jdeconv._base.linalg import inverse, newton_step
 from jdeconv._base.numerics import is_double, matmul
 
@@ -96,7 +97,7 @@ def solved(problem: Any, start: Array) -> Solution:
 @solved.defjvp
 @shielded
 def _solved_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Solution, Solution]:
-    problem, found = primals[0], solved(*primals)
+    problem, found = primals[0], intact(solved, *primals)
     _, change = jax.jvp(lambda moved: moved.gradient(found.theta), primals[:1], tangents[:1])
     # A search that failed is discarded, and must not bring NaN into its neighbours' derivatives.
     unit = jnp.eye(len(change), dtype=change.dtype)

@@ -7,9 +7,10 @@ from jax import Array
 from jax.scipy import special, stats
 
 from jdeconv._base.containers import less
+from jdeconv._base.implicit import implicit_root
 from jdeconv._base.isolation import evaluated
 from jdeconv._base.numerics import is_double, matmul
-from jdeconv._base.roots import bisect, implicit_root
+from jdeconv._base.roots import bisect
 from jdeconv._fits.density import Density, Points
 from jdeconv._likelihood.joint.modes import distinct, modes_of
 from jdeconv._likelihood.joint.posterior import log_of
@@ -70,7 +71,7 @@ class Marginal(Density):
                 halvings = 80 if is_double(p.dtype) else 48
                 return bisect(lambda x: residual(x) < 0, each.min(), each.max(), halvings), None
 
-            return implicit_root(residual, search, p)[0]
+            return implicit_root(residual, search)[0]
 
         inside = (p > 0) & (p < 1)
         x = jax.vmap(one)(jnp.where(inside, p, 0.5).astype(self.dtype).ravel()).reshape(p.shape)
