@@ -23,7 +23,7 @@ T = TypeVar("T")
 # An accelerator takes this many steps, or more if an array would otherwise have so many entries.
 # Fewer steps would gain little, and a batch of fits, which the loop cannot see, needs the memory.
 _STEPS, _MOST_ENTRIES = 16, 2**25
-_FITS, _FITS_ON_ACCELERATOR = 32, 2048
+_FITS_ON_ACCELERATOR = 2048
 
 
 def add(a: T, b: T) -> T:
@@ -85,7 +85,7 @@ def map_points(function: Callable[[Any], T], points: Any, size: int) -> T:
     return map_chunks(lambda chunk, _: jax.vmap(function)(chunk), points, size, "edge")
 
 
-def in_batches(function: Callable[..., T]) -> Callable[..., T]:
+def in_batches(function: Callable[..., T], on_cpu: int) -> Callable[..., T]:
     """The function, of which `vmap` takes only so many at a time. It has no reverse derivative.
 
     A batch of iterative fits waits for its slowest member, and takes a megabyte for each.
@@ -97,9 +97,9 @@ def in_batches(function: Callable[..., T]) -> Callable[..., T]:
         def one(own: dict[int, Any]) -> T:
             return function(*(own.get(i, leaf) for i, leaf in enumerate(leaves)))
 
-        most = _FITS_ON_ACCELERATOR if on_accelerator() else _FITS
+        most = _FITS_ON_ACCELERATOR if on_accelerator() else on_cpu
         own = {i: leaf for i, leaf in enumerate(leaves) if mapped[i]}
-        results = map_points(one, own, most)
+        results = map_points(one, own, most) if most > 1 else jax.lax.map(one, own)
         return results, jax.tree.map(lambda _: True, results)
 
     return batched

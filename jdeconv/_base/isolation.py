@@ -29,12 +29,12 @@ def gate(ok: Array, tree: Any) -> Any:
     return jax.tree.map(one, tree)
 
 
-def isolated(compute: Callable[..., R], *arguments: Any, heavy: bool = False) -> R:
+def isolated(compute: Callable[..., R], *arguments: Any, batch: int = 0) -> R:
     """Call `compute`. If its result fails, no derivative reaches the arguments.
 
     A masked NaN still turns a cotangent of 0 into NaN. Failure is known only at the end, so the
     derivative rule linearises `compute` first, and then gates the tangents. A fit that is known to
-    be sound needs no gate. `vmap` takes a `heavy` computation `in_batches`.
+    be sound needs no gate. Given a `batch`, `vmap` takes so many at a time on a CPU.
     """
     if not is_traced(arguments):
         return compute(*arguments)
@@ -62,7 +62,7 @@ def isolated(compute: Callable[..., R], *arguments: Any, heavy: bool = False) ->
         result, linear = jax.linearize(moved, start)
         return result, linear({i: jnp.where(result.ok, t, 0) for i, t in moving.items()})
 
-    guarded = jax.custom_jvp(in_batches(flat) if heavy else flat)
+    guarded = jax.custom_jvp(in_batches(flat, batch) if batch else flat)
     guarded.defjvp(shielded(rule), symbolic_zeros=True)
     # `vmap` can hand over float64 NumPy data typed as float32, which only an operation converts.
     return guarded(*(jnp.copy(leaf) if is_traced(leaf) else leaf for leaf in leaves))

@@ -94,7 +94,7 @@ def fit(
 @jax.jit(static_argnums=(0, 1, 2))
 def _traced(estimate: Any, sized: bool, plan: Plan, *arguments: Any) -> Any:
     """Under `jit`, the loop over a large batch is compiled once."""
-    return isolated(functools.partial(_attempt, estimate, sized, plan), *arguments, heavy=True)
+    return isolated(functools.partial(_attempt, estimate, sized, plan), *arguments, batch=32)
 
 
 def _attempt(

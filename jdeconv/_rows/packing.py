@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding
 
 from jdeconv._base.containers import CHUNK, require_unit
 from jdeconv._base.metadata import unit_of
@@ -32,10 +32,6 @@ def automatic(values: Any) -> Any:
     """The same shards with their layout left to the compiler, as scatters and sorts need."""
     if not isinstance(values, jax.Array) or not jax.typeof(values).sharding.mesh.explicit_axes:
         return values
-    if not jax.sharding.get_abstract_mesh().empty:
-        # Under `jax.set_mesh`, every array must keep the caller's explicit mesh, on which
-        # only whole columns can be scattered.
-        return jax.sharding.reshard(values, PartitionSpec())
     sharding: Any = jax.typeof(values).sharding if is_traced(values) else values.sharding
     mesh = sharding.mesh.update(axis_types=(AxisType.Auto,) * len(sharding.mesh.axis_names))
     return jax.device_put(values, NamedSharding(mesh, sharding.spec))

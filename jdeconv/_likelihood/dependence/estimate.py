@@ -13,7 +13,7 @@ from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import matmul, slopes_of
 from jdeconv._base.status import Check, Status
 from jdeconv._base.tracing import in_any_of_batch
-from jdeconv._laws.families import Normal
+from jdeconv._laws.families import Exact, Normal
 from jdeconv._likelihood.dependence.conditional import Conditional
 from jdeconv._likelihood.dependence.fitting import Group, Groups, Mixture, NormalRow, fitted_trend
 from jdeconv._likelihood.dependence.plugged_in import Finding, by_agreement
@@ -127,7 +127,7 @@ def after_covariates(start: Residuals, study: Study, rows: Rows, point: Any) -> 
     chances = evidence.selection[1] if evidence.selection else None
     design = trend.design(table) * _of_size(trend, start.following)
     likelihood: Any = evidence.likelihood[:, None]
-    if type(rows.noise) is Normal and link.limits is None:
+    if type(rows.noise) in (Normal, Exact) and link.limits is None:
         mixture = Mixture.on(mesh, link, point is not None)
         likelihood = NormalRow.of(mixture, *placed(whole, mesh.units)[:2], point)
     groups = Group(design, evidence.weights[:, None], likelihood, chances)

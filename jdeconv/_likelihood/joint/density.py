@@ -8,6 +8,7 @@ penalised likelihood.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jdeconv._base.compilation import compiled, may_need, overlapped
 from jdeconv._base.containers import CHUNK, numbers, whole
+from jdeconv._base.isolation import isolated
 from jdeconv._base.metadata import unit_of
 from jdeconv._base.status import Check, Status, explain
 from jdeconv._base.tracing import concrete, is_known, untransformed
@@ -58,12 +60,20 @@ def joint_density(
         largest = largest if counts is not None else min(largest, int(_most(rows, np)))
     else:
         wanted = largest = whole(components, "components", 1, min(_MOST_PARAMETERS // each, rows))
-    data = read_vectors(w, noise, weights, counts)
+    data, tuned = read_vectors(w, noise, weights, counts), tuned or Tuning()
+    if not is_known(data, tuned):
+        return _traced(data, tuned, wanted, largest)
 
     def attempt(_: Plan, data: Vectors, tuned: Tuning) -> JointDensity:
         return _fitted(data, tuned, wanted=wanted, largest=largest)
 
-    return planned(attempt, Plan(0), None, _shared_out(data), tuned or Tuning())
+    return planned(attempt, Plan(0), None, _shared_out(data), tuned)
+
+
+@jax.jit(static_argnums=(2, 3))
+def _traced(data: Vectors, tuned: Tuning, wanted: int, largest: int) -> JointDensity:
+    """Searches differ so much in their length that a CPU takes a batch one fit at a time."""
+    return isolated(partial(_fitted, wanted=wanted, largest=largest), data, tuned, batch=1)
 
 
 def _shape(w: Any) -> tuple[int, ...]:
@@ -121,7 +131,7 @@ def _fitted(data: Vectors, tuned: Tuning, wanted: int, largest: int) -> JointDen
 def _capacities(rows: int, largest: int, known: bool) -> list[int]:
     """Each is compiled, and costs as much as if it were full. So few rows get few of them."""
     top = next((c for c in _CAPACITIES if c >= largest), 8 * math.ceil(largest / 8))
-    least = 4 if rows > CHUNK else 8 if known else top
+    least = 4 if rows > CHUNK else 8 if known or rows > 2048 else top
     return [c for c in _CAPACITIES if least <= c < top] + [top]
 
 
