@@ -14,7 +14,8 @@ CURVES = ("kernel_regression", "minimum_contrast_regression", "regression", "ber
 NAMES = DENSITIES + CURVES
 #: Those that need more than a sample and its law, or that use y in a way of their own.
 POPULATIONS = ("point_mass", "covariates", "joint", "long_run_mean")
-TABLES = ("glm", "logistic", "cox", "glm_of_replicates", "glm_of_several", "glm_of_long_run")
+TABLES = ("glm", "logistic", "poisson", "cox")
+TABLES += ("glm_of_replicates", "glm_of_several", "glm_of_long_run")
 MODELS = POPULATIONS + TABLES
 
 
@@ -48,6 +49,9 @@ def fitted(
             return jd.glm(
                 w, y > (y.min() + np.quantile(y, 0.9)) / 2, noise, family="binomial", **options
             )
+        case "poisson":
+            counts = np.round(30 * ((y - y.min()) / (np.ptp(y) or 1)) ** 2)
+            return jd.glm(w, counts, noise, family="poisson", **options)
         case "cox":
             return jd.cox(w, -y, np.arange(len(y)) % 4 > 0, noise, **options)
         case "glm_of_replicates":

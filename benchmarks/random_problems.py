@@ -123,7 +123,7 @@ def _of_table(name: str, fit: Any, case: Problem) -> str:
         return "NOT FINITE"
     if not case.ordinary:
         return "proper"
-    kind = name if name in ("logistic", "cox") else "glm"
+    kind = name if name in ("logistic", "poisson", "cox") else "glm"
     try:
         exact = fitted(kind, case.x, case.y, jd.noise.Exact(), weights=case.weights)
     except ValueError:

@@ -56,7 +56,7 @@ def paths(name: str, n: int) -> Iterator[tuple[str, Callable[[], Any], int]]:
         "estimated law": {"noise": jd.noise.from_sample(u[:1000])},
     }
     if name in OWN_LAW:
-        changes = {title: changes[title] for title in ("default", "heavy tails", "weights")}
+        changes = {title: changes[title] for title in ("default", "weights")}
     changes |= {str(options): options for options in OPTIONS.get(name, [])}
     for title, change in changes.items():
         yield title, functools.partial(run, **change), 1
