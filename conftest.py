@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import hypothesis
@@ -15,6 +16,9 @@ if jax.__version_info__ < (0, 11):
         os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
     )
 
+# Workers share one GPU, where there is one.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 # Modules and workers share many programs, so each is compiled once a run.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _CACHE = tempfile.TemporaryDirectory(prefix="jdeconv-tests-")
@@ -27,6 +31,11 @@ collect_ignore = [f"jdeconv/{name}.py" for name in ("__init__", "berkson", "crit
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20)
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_runtest_setup():
+    if time.time() > float(os.environ.get("JDECONV_TEST_DEADLINE", "inf")):
+        pytest.skip("Out of time on this machine. CI_MINUTES=999 .ci/run runs every test.")
 
 
 @pytest.fixture

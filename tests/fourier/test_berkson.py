@@ -111,6 +111,7 @@ def test_a_flat_response_and_a_far_row():
     assert np.mean((far.predict(X / 2) - np.sin(X / 2)) ** 2) < 0.03
 
 
+@pytest.mark.slow
 def test_a_failed_fit_is_alone_in_its_batch():
     def both(w):
         return jd.berkson.density(w, NOISE).pdf(1.0), jd.berkson.regression(w, Y, NOISE).predict(

@@ -171,6 +171,7 @@ def test_bad_input_is_named(w, options, message):
         jd.weighted_kde(w, NOISE, **options)
 
 
+@pytest.mark.slow
 def test_a_failure_in_a_batch_spares_the_rest():
     def mass(sd, ridge):
         fit = jd.weighted_kde(W, jd.noise.Normal(sd=sd), bandwidth=0.5, ridge=ridge)

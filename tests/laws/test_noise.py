@@ -98,6 +98,7 @@ def test_too_few_replicates():
         jd.noise.from_replicates(matrix[:, 0])
 
 
+@pytest.mark.slow
 def test_reference_replicates_land_near(cases):
     for name, case in cases("replicates_*").items():
         given = case["inputs"]

@@ -308,10 +308,13 @@ def test_a_batch_gives_the_plain_fits_and_fails_alone():
 
 
 @pytest.mark.slow
-def test_derivatives(x64):
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_derivatives(x64, family):
+    y = SICK[:256] * (1 if family == "binomial" else 1 + np.arange(256) % 7)
+
     def slope(t):
         noise, weights = Normal(0.7 + 0.1 * t), jnp.exp(0.3 * t * E[:256])
         w = W[:256] + 0.3 * t * E[256:512]
-        return jd.glm(w, SICK[:256], noise, family="binomial", weights=weights).params[1]
+        return jd.glm(w, y, noise, family=family, weights=weights).params[1]
 
     assert_derivatives(slope, 0.1)

@@ -120,6 +120,7 @@ def test_an_outlier_keeps_its_mass_and_leaves_the_bulk_alone():
     assert far.sf(1e5) == pytest.approx(1 / 301, rel=0.1)
 
 
+@pytest.mark.slow
 def test_many_distant_clusters_get_a_finer_mesh():
     w = Z[0] + 0.5 * Z[1] + 1000 * (np.arange(1000) % 5)
     clusters = jd.density(w, NOISE)
@@ -194,6 +195,7 @@ def test_a_table_of_counts_gives_the_fit_of_its_rows():
         jd.density(values, NOISE, counts=np.r_[0.5, counts[1:]])
 
 
+@pytest.mark.slow
 def test_a_traced_call_gives_the_plain_fit_of_skewed_and_heavy_tailed_rows(optimise):
     optimise()
     traced = jax.jit(lambda w, sd: jd.density(w, jd.noise.Normal(sd=sd)))
@@ -206,6 +208,7 @@ def test_a_traced_call_gives_the_plain_fit_of_skewed_and_heavy_tailed_rows(optim
             assert gap(found.cdf(at), law.cdf(at)) < 0.01
 
 
+@pytest.mark.slow
 def test_a_failure_in_a_batch_stays_alone(fit):
     fits = jax.jit(jax.vmap(lambda w: jd.density(w, NOISE)))(np.stack([W, W * np.nan, COMB]))
     pdf = jax.vmap(lambda fit: fit.pdf(X))(fits)

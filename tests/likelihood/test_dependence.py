@@ -40,6 +40,7 @@ def test_an_sd_that_x_does_not_follow_costs_nothing():
 
 
 @pytest.mark.parametrize(("unit", "shift", "outlier"), [(1e-9, 30, 0), (1, 3000, 0), (1, 0, 1e6)])
+@pytest.mark.slow
 def test_the_dependence_is_found_in_any_units_and_beside_an_outlier(unit, shift, outlier):
     rng = np.random.default_rng(0)
     x = rng.gamma(2, size=N)

@@ -52,6 +52,7 @@ def test_draws_follow_the_units(fit, power, shift):
     assert np.quantile(gaps, 0.99) < 1e-3
 
 
+@pytest.mark.slow
 def test_intervals_from_draws_and_posteriors_cover_in_small_samples():
     noise, medians, rows = jd.noise.Normal(sd=1.0), [], []
     for seed in range(60):

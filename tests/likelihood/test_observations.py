@@ -76,6 +76,7 @@ def test_units_order_and_absent_rows_change_nothing(rates):
     assert gap(moved.pdf(AT / 1e6) / 1e6, rates.pdf(AT)) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_table_of_rare_claims():
     table = np.round(9000 * stats.nbinom.pmf(np.arange(7), 0.7, 0.7 / 0.9))
     fit = jd.density(np.arange(7), Poisson(), counts=table)
@@ -151,6 +152,7 @@ def test_a_curve_against_a_rate():
     assert np.abs(curve.predict(at) - np.sin(at)).max() < 0.08
 
 
+@pytest.mark.slow
 def test_groups_and_intervals_give_the_plain_fits(rates):
     groups = np.arange(4000) % 2
     _, fits = jd.by_group(jd.density, CLAIMS, Poisson(YEARS), groups=groups)

@@ -85,6 +85,7 @@ def test_derivatives_in_rows_and_error_size(fit, x64):
     assert_derivatives(statistic, 0.0, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_model_trains_through_a_frozen_fit(fit):
     class Instrument(eqx.Module):
         """Readings are (X + U + 1) / 2, with an unknown calibration and error size."""

@@ -67,6 +67,7 @@ def test_other_noise_in_y_leaves_no_bias(kind):
     assert bias < (0.15 if kind == "mostly 0" else 0.05)
 
 
+@pytest.mark.slow
 def test_weights_and_one_sd_a_row(fit):
     w, y, weights = np.r_[W, np.nan, 0], np.r_[Y, 0, np.nan], np.r_[np.full(1000, 1e3), 0, 1]
     noise = jd.noise.Normal(sd=np.r_[np.full(1001, 0.5), np.inf])
@@ -86,6 +87,7 @@ def test_weights_and_one_sd_a_row(fit):
         (lambda x: np.sin(2 * x), 0.4, True),
     ],
 )
+@pytest.mark.slow
 def test_many_waves_or_a_spike_are_followed(truth, share, coarse_fails):
     rng, noise = np.random.default_rng(5), jd.noise.Normal(sd=0.2)
     x, points = rng.uniform(0, 100, 1000), np.linspace(3, 97, 500)
@@ -96,6 +98,7 @@ def test_many_waves_or_a_spike_are_followed(truth, share, coarse_fails):
         jd.regression(w, y, noise, mesh=128)
 
 
+@pytest.mark.slow
 def test_a_traced_call_follows_the_tail_of_a_skewed_x_as_a_plain_one_does(optimise):
     optimise()
     z, u, e = np.random.default_rng(3).normal(size=(3, 100_000))
@@ -144,8 +147,7 @@ def test_derivatives_of_the_curve_and_its_density(x64):
         return curve.predict(0.6) + curve.density.logpdf(1.0)
 
     # Just below 0.1, a pair with a weight of 1e-4 changes mode, and the value steps by 5e-6.
-    # The second derivative is 4% off, at any step tried: a limit that docs/density.md states.
-    assert_derivatives(statistic, 0.103, rtol=1e-3, second_rtol=0.05)
+    assert_derivatives(statistic, 0.103, rtol=1e-3, second_rtol=0.015)
 
 
 def test_a_y_that_is_often_zero():

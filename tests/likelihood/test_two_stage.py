@@ -60,6 +60,14 @@ def test_a_logistic_fit_maximises_the_likelihood_under_the_posteriors():
     assert np.all(np.abs(fit.params - TRUTH) < 3 * fit.bse) and fit.naive.params[1] < 0.8
 
 
+def test_overdispersed_counts_give_the_slopes_of_two_predictors():
+    rng = np.random.default_rng(2)
+    y = rng.poisson(np.exp(LINE / 2 + 3) * rng.gamma(2, 0.5, N))
+    noise = MultivariateNormal(cov=COV[:2, :2])
+    fit = jd.glm(W, y, noise, covariates={"z": Z}, family="poisson")
+    assert np.all(np.abs(fit.params - TRUTH / 2 - [3, 0, 0, 0]) < 3 * fit.bse) and fit.bse[1] < 0.04
+
+
 def test_recalls_with_zeros_give_the_slope_of_the_long_run_mean():
     rng = np.random.default_rng(1)
     often, much = special.expit(rng.normal(size=N)), np.exp(rng.normal(0, 0.5, N))

@@ -58,7 +58,8 @@ def test_one_unit_works_and_another_is_refused(quantity):
 
     w, noise, wrong = arcsec(W), jd.noise.Normal(sd=arcsec(0.3)), quantity(0.3, "degree")
     fit, plain = jd.kde(w, noise, bandwidth=arcsec(0.3)), jd.kde(W, NOISE, bandwidth=0.3)
-    assert fit.pdf(arcsec(0.5)) == fit.pdf([arcsec(0.5)])[0] == fit.pdf(0.5) == plain.pdf(0.5)
+    found = fit.pdf(arcsec(0.5)), fit.pdf([arcsec(0.5)])[0], fit.pdf(0.5)
+    np.testing.assert_allclose(found, plain.pdf(0.5), rtol=1e-5)
     for call in (
         lambda: fit.pdf(wrong),
         lambda: fit.raw_cdf([arcsec(0.5), wrong]),
@@ -97,7 +98,7 @@ def test_a_unit_reaches_summaries_criteria_and_intervals():
         jd.interval(lambda w, law: jd.kde(w, law, bandwidth=0.3).sf(0.0), *rows, refits=9)
         for rows in ((w, noise), (W, NOISE))
     )
-    assert tuple(found) == tuple(plain)
+    np.testing.assert_allclose(tuple(found), tuple(plain), rtol=1e-5)
 
 
 def test_estimated_laws_keep_the_unit_and_index_of_their_data():

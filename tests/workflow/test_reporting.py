@@ -20,6 +20,7 @@ def test_the_share_below_a_requirement():
 
 
 @pytest.mark.parametrize(("power", "noise"), [(0, NOISE), (0.5, NOISE), (-0.5, None)])
+@pytest.mark.slow
 def test_it_is_one_proper_distribution_of_the_right_variable(power, noise):
     fit = jd.kde(W / 6, jd.noise.Normal(sd=0.05), bandwidth=0.05)
     back, p = jd.back_transform(fit, power=power, noise=noise), np.array([0.01, 0.5, 0.99])

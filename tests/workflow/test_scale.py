@@ -58,10 +58,12 @@ def test_a_summary_of_nothing_cannot_be_fitted():
         jd.kde(jd.summarize([], NOISE, bounds=(-10, 10)))
 
 
+@pytest.mark.slow
 def test_four_devices():
     subprocess.run([sys.executable, "-m", "tests.on_devices"], check=True, timeout=400)
 
 
+@pytest.mark.slow
 def test_two_processes_on_loopback():
     """gloo picks its own address, so the processes get a network with nothing but loopback."""
     isolated = ["unshare", "--map-root-user", "--net", "--uts"]
