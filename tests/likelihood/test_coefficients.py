@@ -205,6 +205,10 @@ def test_counts_with_an_offset_weights_clusters_and_one_sd_a_row():
             fit = glm(W, more, np.full(N, 0.7), **options | {"offset": exposure})
             assert_near(fit, [0, 0.4, 0, 0])
             assert fit.bse[1] < 0.08
+    # One far row has nearly all of the counts.
+    x, options["offset"] = np.r_[25, X[1:]], 0 * offset
+    fit = glm(x + sd * U, rng.poisson(np.exp(0.5 * x)), sd, **options)
+    assert fit.params[1] == pytest.approx(0.5, abs=0.05)
 
     beta, _, influence = plain_fit(y, "poisson", weights, offset + 3)
     sums = pd.DataFrame(influence).groupby(clusters).sum().to_numpy()

@@ -65,7 +65,8 @@ def test_overdispersed_counts_give_the_slopes_of_two_predictors():
     y = rng.poisson(np.exp(LINE / 2 + 3) * rng.gamma(2, 0.5, N))
     noise = MultivariateNormal(cov=COV[:2, :2])
     fit = jd.glm(W, y, noise, covariates={"z": Z}, family="poisson")
-    assert np.all(np.abs(fit.params - TRUTH / 2 - [3, 0, 0, 0]) < 3 * fit.bse) and fit.bse[1] < 0.04
+    assert np.all(np.abs(fit.params - TRUTH / 2 - np.array([3, 0, 0, 0])) < 3 * fit.bse)
+    assert fit.bse[1] < 0.04
 
 
 def test_recalls_with_zeros_give_the_slope_of_the_long_run_mean():

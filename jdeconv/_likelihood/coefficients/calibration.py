@@ -16,6 +16,7 @@ from jax import Array
 from jdeconv._base.linalg import whitening
 from jdeconv._base.numerics import is_double, matmul
 from jdeconv._likelihood.coefficients.beliefs import Beliefs
+from jdeconv._likelihood.coefficients.dispersion import tilted_by
 from jdeconv._likelihood.coefficients.families import Poisson
 from jdeconv._likelihood.coefficients.given import Given
 from jdeconv._likelihood.coefficients.joint import Joint
@@ -77,22 +78,31 @@ def calibrated(joint: Joint, found: Solution, start: Array | None) -> Fit:
     """The fit of y, given that of w. Counts need a `start`."""
     table, theta = joint.table, found.theta
 
-    def visit(rows: Table) -> tuple[Any, ...]:
-        integral = (parts := joint.integrals(theta, rows))[0][1]
+    def posterior(rows: Table, parts: Any = None) -> tuple[Array, Beliefs]:
+        integral = (parts or joint.integrals(theta, rows))[0][1]
         mean = jnp.sum(integral.shares * integral.x, 0)
-        tilted = integral.shares * (apart := integral.x - mean)
-        slopes = integral.scores(joint.slopes(theta, rows), tilted)
-        beliefs = None if start is None else Beliefs(integral.shares.T, apart.T[..., None], None)
-        return mean, jnp.sum(tilted * apart, 0), beliefs, slopes, joint.scores(theta, rows, parts)
+        return mean, Beliefs(integral.shares.T, (integral.x - mean).T[..., None])
 
-    mean, variance, beliefs, slopes, scores = table.map(visit)
+    if start is not None:
+        first = jnp.eye(1, len(start), dtype=start.dtype)
+        counts = Given(table.replace(places=table.map(posterior)), Poisson(), first)
+        fit, sways = counts.maximum(start)
+
+    def visit(rows: Table) -> tuple[Array, ...]:
+        mean, _ = posterior(rows, parts := joint.integrals(theta, rows))
+        integral = parts[0][1]
+        tilted = integral.shares * (apart := integral.x - mean)
+        variance = jnp.sum(tilted * apart, 0)
+        if start is not None:
+            tilted = tilted_by(fit.estimate.coefficients[0], integral.shares, apart)
+        slopes = integral.scores(joint.slopes(theta, rows), tilted)
+        return mean, variance, slopes, joint.scores(theta, rows, parts)
+
+    mean, variance, slopes, scores = table.map(visit)
     design = jnp.column_stack([mean, table.z])
     if start is None:
         line = LeastSquares.of(table, design, variance)
         fit, sways = Fit(line.estimate, line.scatter), -line.coefficients[0] * line.pulls
-    else:
-        first = jnp.eye(1, len(start), dtype=start.dtype)
-        fit, sways = Given(table.replace(places=(mean, beliefs)), Poisson(), first).maximum(start)
 
     # The coefficients move with the model of X, and it moves with each row's score.
     moves = matmul(slopes.T, sways)

@@ -64,6 +64,13 @@ class NegativeBinomial(Poisson):
         return _FLOOR * jnp.exp(-theta[-1]) + self.exact * jnp.exp(theta[-1])
 
 
+def tilted_by(slope: Array, shares: Array, apart: Array) -> Array:
+    """The derivatives of log E exp(slope X) / slope in the logs of the points' `shares`."""
+    slope = jnp.where(jnp.abs(slope) < 1e-2, 1e-2, slope)
+    heights = shares * jnp.exp(jnp.minimum(slope * apart, _FARTHEST))
+    return (heights / heights.sum(0) - shares) / slope
+
+
 def _stirling_error(x: Array) -> Array:
     """log Γ(x) less Stirling's formula, to 3e-4. The derivatives of `gammaln` would cancel."""
     low, t = jnp.minimum(x, 5), 1 / jnp.where(x < 4, x + 1, x)

@@ -72,6 +72,9 @@ class Joint(Pytree):
 
         log, score, hessian, squares = self.table.fold(partial(self._sums, theta), searching)
         (penalty, root), slope = jax.value_and_grad(self.penalty, has_aux=True)(theta)
+        if self.family is not None and self.family.by_means:
+            # One large count would swamp the squares, and this likelihood is concave.
+            squares = -hessian
         metric = squares + matmul(root.T, root) + jnp.diag(1e-5 * jnp.diag(squares) + 1e-9)
         return Quadratic(penalty - log, slope - score, jax.hessian(prior)(theta) - hessian, metric)
 
