@@ -30,6 +30,15 @@ def computed_once(x: Array) -> Array:
 
 
 @jax.custom_jvp
+def cotangent_once(x: Array) -> Array:
+    """The same finite values, whose cotangent is `computed_once`. A plain call pays nothing."""
+    return x
+
+
+cotangent_once.defjvps(lambda tangent, _, x: tangent / (1 + 0 * jax.lax.stop_gradient(x)))
+
+
+@jax.custom_jvp
 def without_rounding(computed: Array, corrected: Array) -> Array:
     """A value with its rounding error corrected, and its derivatives as they were.
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jdeconv._base.numerics import cell_of, horner, lookup
+from jdeconv._base.numerics import cell_of, cotangent_once, horner, lookup
 from jdeconv._base.pytree import Pytree, static
 from jdeconv._base.splines import bspline_pieces
 
@@ -64,4 +64,5 @@ class Spline(Pytree):
         shifted = [self.coefficients[tap : tap + self.cells] for tap in range(self.order)]
         pieces = bspline_pieces(self.order, self.width.dtype)
         terms = ([c * x for c, x in zip(row, shifted, strict=True) if c] for row in pieces)
-        return [sum(row[1:], row[0]) for row in terms]
+        # A gradient would otherwise redo all later steps for each tap, and take 15 times as long.
+        return [cotangent_once(sum(row[1:], row[0])) for row in terms]
