@@ -204,4 +204,5 @@ def _shapes(dtype: Any) -> np.ndarray:
     curves -= parabolas @ np.linalg.lstsq(root * parabolas, root * curves)[0]
     # Modes are ranked by their size where subjects may lie, so that most resolve the middle.
     modes = np.linalg.svd(root**0.5 * curves)[2][:SHAPES].T
-    return (curves @ modes).astype(dtype)
+    # LAPACK's signs differ between processors, and a saved fit must mean the same on all.
+    return (curves @ modes * np.sign(curves[-1] @ modes)).astype(dtype)
