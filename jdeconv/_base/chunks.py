@@ -43,7 +43,7 @@ def fold_chunks(
         return visit(columns, 0)
     chunks, visit = _split(columns, size), jax.jit(visit, inline=True)
     if start is None:
-        start = _zeros(visit, *_example(chunks))
+        start = zeros_from(visit, *_example(chunks))
 
     @jax.checkpoint
     def step(total: T, chunk: Any) -> tuple[T, None]:
@@ -109,7 +109,7 @@ def unless_empty(visit: Callable[[Any], T], chunk: Any, weights: Array) -> T:
     """`visit(chunk)`, or zeros at no cost where all weights are 0, in every fit of a batch."""
     visit = jax.jit(visit, inline=True)
     wanted = in_any_of_batch(jnp.any(weights != 0))
-    return jax.lax.cond(wanted, visit, functools.partial(_zeros, visit), chunk)
+    return jax.lax.cond(wanted, visit, functools.partial(zeros_from, visit), chunk)
 
 
 def _lanes(visit: Any, chunks: Any) -> int:
@@ -127,8 +127,8 @@ def _largest(jaxpr: Any) -> int:
     return max([1, *own, *inner])
 
 
-def _zeros(visit: Any, *arguments: Any) -> Any:
-    """A jitted `visit` keeps the trace that gives these their shapes."""
+def zeros_from(visit: Any, *arguments: Any) -> Any:
+    """Zeros like the result of a jitted `visit`, which keeps the trace that gives their shapes."""
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), visit.eval_shape(*arguments))
 
 

@@ -1,6 +1,7 @@
 """Derivatives of what a search has found, taken from the equation that it solves."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -9,6 +10,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jdeconv._base.ambient import shielded
+from jdeconv._base.chunks import zeros_from
 
 T = TypeVar("T")
 
@@ -22,11 +24,7 @@ def intact(function: Callable[..., T], *arguments: Any) -> T:
     """
     always = jax.lax.optimization_barrier((True, jax.lax.stop_gradient(arguments)))[0]
     function = jax.jit(function, inline=True)
-
-    def never(*arguments: Any) -> T:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))
-
-    return jax.lax.cond(always, function, never, *arguments)
+    return jax.lax.cond(always, function, partial(zeros_from, function), *arguments)
 
 
 def implicit_root(

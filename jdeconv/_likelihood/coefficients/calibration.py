@@ -78,8 +78,8 @@ def calibrated(joint: Joint, found: Solution, start: Array | None) -> Fit:
     """The fit of y, given that of w. Counts need a `start`."""
     table, theta = joint.table, found.theta
 
-    def posterior(rows: Table, parts: Any = None) -> tuple[Array, Beliefs]:
-        integral = (parts or joint.integrals(theta, rows))[0][1]
+    def posterior(rows: Table) -> tuple[Array, Beliefs]:
+        integral = joint.integrals(theta, rows)[0][1]
         mean = jnp.sum(integral.shares * integral.x, 0)
         return mean, Beliefs(integral.shares.T, (integral.x - mean).T[..., None])
 
@@ -89,8 +89,8 @@ def calibrated(joint: Joint, found: Solution, start: Array | None) -> Fit:
         fit, sways = counts.maximum(start)
 
     def visit(rows: Table) -> tuple[Array, ...]:
-        mean, _ = posterior(rows, parts := joint.integrals(theta, rows))
-        integral = parts[0][1]
+        integral = (parts := joint.integrals(theta, rows))[0][1]
+        mean = jnp.sum(integral.shares * integral.x, 0)
         tilted = integral.shares * (apart := integral.x - mean)
         variance = jnp.sum(tilted * apart, 0)
         if start is not None:
